@@ -1,0 +1,89 @@
+"""Checks of what users type: argument names, numbers and choices."""
+
+import difflib
+import inspect
+import math
+import numbers
+from abc import ABCMeta
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from convlet.errors import ConvletError, OptionError
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or else lists them all."""
+    known = list(known)
+    close = difflib.get_close_matches(str(word).lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+
+
+class _CheckedCall(ABCMeta):
+    error: type[ConvletError]
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+        known = list(signature.parameters)[1:]
+        for keyword in keywords:
+            if keyword not in known:
+                raise cls.error(f"{cls.__name__} has no option {keyword!r}. {suggestion(keyword, known)}")
+        try:
+            signature.bind(None, *arguments, **keywords)
+        except TypeError as problem:
+            raise cls.error(f"{cls.__name__}: {problem}. Its options are: {', '.join(known)}.") from None
+        return super().__call__(*arguments, **keywords)
+
+
+class Settings(metaclass=_CheckedCall):
+    """The base of frozen dataclasses that users fill in.
+
+    A misspelt argument gets a suggestion. The `_check` methods, called from `__post_init__`,
+    leave each field as a plain Python value, so that records compare, print and save alike.
+    """
+
+    error: ClassVar[type[ConvletError]] = OptionError
+
+    def _set(self, field: str, value: object) -> None:
+        object.__setattr__(self, field, value)
+
+    def _refusal(self, field: str, rule: str) -> ConvletError:
+        return self.error(f"{type(self).__name__}: {field} must be {rule}, but is {getattr(self, field)!r}.")
+
+    def _check_whole(self, field: str, least: int = 1) -> None:
+        if not is_whole(getattr(self, field), least):
+            raise self._refusal(field, f"a whole number, {least} or more")
+        self._set(field, int(getattr(self, field)))
+
+    def _check_number(
+        self, field: str, *, least: float = -math.inf, above: float = -math.inf, below: float = math.inf
+    ) -> None:
+        value = getattr(self, field)
+        if not (is_number(value) and value >= least and above < value < below):
+            bounds = {"at least": least, "above": above, "below": below}
+            limits = " and ".join(
+                f"{word} {bound:g}" for word, bound in bounds.items() if math.isfinite(bound)
+            )
+            raise self._refusal(field, f"a finite number {limits}".strip())
+        self._set(field, float(value))
+
+    def _check_flag(self, field: str) -> None:
+        value = getattr(self, field)
+        if not (is_number(value) or isinstance(value, bool)) or value not in (0, 1):
+            raise self._refusal(field, "True or False")
+        self._set(field, bool(value))
+
+    def _check_choice(self, field: str, choices: Iterable[str]) -> None:
+        value, choices = getattr(self, field), list(choices)
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise self.error(
+                f"{type(self).__name__}: {field} cannot be {value!r}. {suggestion(value, choices)}"
+            )
+        self._set(field, value.lower())
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def is_whole(value: Any, least: int) -> bool:
+    return is_number(value) and least <= value < 2**63 and value == int(value)

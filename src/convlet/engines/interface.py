@@ -1,0 +1,81 @@
+"""What the rest of Convlet asks of an engine. Arrays cross this line in the layout of `Model.weights`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.layers.initializers import Floats
+from convlet.solvers import Sgdm, Solver
+
+# N x H x W x C at the network's input size. uint8 and uint16 are divided by their full scale;
+# float32 is already in fractions. A C-contiguous array, memory-mapped or not, is never copied.
+Images = NDArray[Any]
+# N class numbers (int32) for a classifier, or N x R responses (float32) for regression.
+Targets = NDArray[Any]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that defines a training step, apart from its images and its rate."""
+
+    solver: Solver = field(default_factory=Sgdm)
+    l2_regularization: float = 0.0
+    gradient_threshold: float | None = None
+    gradient_threshold_method: Literal["l2norm", "global-l2norm", "absolute-value"] = "l2norm"
+    class_weights: tuple[float, ...] | None = None
+    label_smoothing: float = 0.0
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """One value for each step, measured before its update. The loss leaves out the L2 term."""
+
+    loss: NDArray[np.float64]
+    accuracy: NDArray[np.float64]  # 0..1; zero for regression
+    finite: NDArray[np.bool_]  # whether the loss, and every weight after the update, is finite
+
+
+class Engine(Protocol):
+    """Holds one model's weights and runs it. Any thread may call; calls take turns."""
+
+    def predict(self, images: Images, layer: str | None = None) -> Floats:
+        """N x H x W x C outputs of a layer, by default the last. Memory does not grow with N."""
+
+    def train(
+        self,
+        images: Images,
+        targets: Targets,
+        batches: Indices,
+        rates: NDArray[np.float64],
+        first_iteration: int,
+    ) -> Steps:
+        """Take a step for each row of `batches` (steps x batch size), which picks from the images.
+
+        Iterations count from 1. How steps are divided among calls never changes the result.
+        """
+
+    def gradients(
+        self, images: Images, targets: Targets, iteration: int = 1
+    ) -> tuple[float, dict[str, Floats]]:
+        """The loss of one batch and its gradient for every array that learns, before L2 and clipping."""
+
+    def measure_statistics(self, images: Images, sample: Indices) -> None:
+        """Set the batch-norm statistics from these images, which should be in a mixed order.
+
+        Dropout is off, and layers that keep their statistics are left alone. Later steps are unaffected.
+        """
+
+    def get_weights(self) -> dict[str, Floats]:
+        """A copy of the weights and statistics."""
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None: ...
+
+    def get_solver_state(self) -> dict[str, Floats]:
+        """A copy of the solver's memories, under keys such as "conv_1.weights.velocity"."""
+
+    def set_solver_state(self, state: Mapping[str, Floats]) -> None: ...

@@ -1,0 +1,25 @@
+"""Every error that a user can cause. Each message says what was wrong and what to do."""
+
+
+class ConvletError(Exception):
+    """The base of all of Convlet's errors."""
+
+
+class LayerError(ConvletError):
+    """A layer, or a list of layers, cannot work as written."""
+
+
+class OptionError(ConvletError):
+    """An option or argument is unknown, out of range or at odds with another."""
+
+
+class DataError(ConvletError):
+    """Images or labels are missing, unreadable or unfit for the network."""
+
+
+class ModelFileError(ConvletError):
+    """A model file or checkpoint cannot be read or written."""
+
+
+class EngineError(ConvletError):
+    """This machine cannot run the network."""

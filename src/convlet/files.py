@@ -1,0 +1,31 @@
+"""Where Convlet keeps its own files, and how it replaces a file safely."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder(name: str) -> Path:
+    """A folder, not yet created, for things that can be made again. CONVLET_CACHE moves it."""
+    return Path(os.environ.get("CONVLET_CACHE") or platformdirs.user_cache_dir("convlet")) / name
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a draft path that takes the place of `path` in one step, if the block succeeds.
+
+    A `durable` file reaches the disk first, so that a power cut leaves the old file or the new.
+    """
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        if durable:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,57 @@
+"""Layers: frozen descriptions that check their own settings and infer their sizes."""
+
+from convlet.layers.activations import (
+    ELU,
+    GELU,
+    ClippedReLU,
+    HardSigmoid,
+    HardSwish,
+    LeakyReLU,
+    ReLU,
+    Sigmoid,
+    Swish,
+    Tanh,
+)
+from convlet.layers.base import Layer
+from convlet.layers.branches import Addition, DepthConcatenation, Multiplication, Residual
+from convlet.layers.dropout import Dropout
+from convlet.layers.image_input import ImageInput
+from convlet.layers.initializers import Constant, TruncatedNormal
+from convlet.layers.normalization import BatchNormalization, CrossChannelNormalization
+from convlet.layers.outputs import Classification, Regression, Softmax
+from convlet.layers.pooling import AveragePooling2d, GlobalAveragePooling2d, GlobalMaxPooling2d, MaxPooling2d
+from convlet.layers.weighted import Convolution2d, FullyConnected, GroupedConvolution2d
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "Addition",
+    "AveragePooling2d",
+    "BatchNormalization",
+    "Classification",
+    "ClippedReLU",
+    "Constant",
+    "Convolution2d",
+    "CrossChannelNormalization",
+    "DepthConcatenation",
+    "Dropout",
+    "FullyConnected",
+    "GlobalAveragePooling2d",
+    "GlobalMaxPooling2d",
+    "GroupedConvolution2d",
+    "HardSigmoid",
+    "HardSwish",
+    "ImageInput",
+    "Layer",
+    "LeakyReLU",
+    "MaxPooling2d",
+    "Multiplication",
+    "ReLU",
+    "Regression",
+    "Residual",
+    "Sigmoid",
+    "Softmax",
+    "Swish",
+    "Tanh",
+    "TruncatedNormal",
+]

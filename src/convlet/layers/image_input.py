@@ -1,0 +1,114 @@
+"""The first layer: the size of the images and how their pixels are normalized."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convlet.errors import LayerError
+from convlet.layers.base import Layer, Parameter
+from convlet.layers.geometry import Shape
+from convlet.layers.initializers import Floats, Sizes
+
+_STATISTICS = {
+    "zscore": ("mean", "standard_deviation"),
+    "zerocenter": ("mean",),
+    "rescale-symmetric": ("min", "max"),
+    "rescale-zero-one": ("min", "max"),
+    "none": (),
+}
+_NEUTRAL = {"mean": "zeros", "standard_deviation": "ones", "min": "zeros", "max": "ones"}
+
+
+@dataclass(frozen=True, repr=False)
+class ImageInput(Layer):
+    """Images of `input_size`: (height, width, channels), or (height, width) for grey.
+
+    Pixels arrive as fractions of full scale, are multiplied by `pixel_scale`, then normalized.
+    Training measures the statistics that are not given, for each `normalization_dimension`.
+    `crop` is (top, left, height, width), cut from each picture before it is resized.
+    """
+
+    input_size: tuple[int, ...]
+    _: KW_ONLY
+    normalization: str = "zscore"
+    normalization_dimension: str = "auto"
+    pixel_scale: float = 1.0
+    crop: tuple[int, ...] | None = None
+    mean: Any = field(default=None, compare=False)
+    standard_deviation: Any = field(default=None, compare=False)
+    min: Any = field(default=None, compare=False)
+    max: Any = field(default=None, compare=False)
+
+    stem = "imageinput"
+
+    def _check(self) -> None:
+        self._check_sizes("input_size", (2, 3), "(height, width) or (height, width, channels)")
+        self._set("input_size", (*self.input_size, 1)[:3])
+        self._check_choice("normalization", _STATISTICS)
+        self._check_choice("normalization_dimension", ["auto", "channel", "element", "all"])
+        self._check_number("pixel_scale", above=0)
+        if self.crop is not None:
+            self._check_sizes("crop", (4,), "(top, left, height, width)", least=0)
+            if 0 in self.crop[2:]:
+                raise self._refusal("crop", "(top, left, height, width) with a height and width above 0")
+        for role in _NEUTRAL:
+            if getattr(self, role) is not None:
+                self._check_statistic(role)
+
+    def _check_statistic(self, role: str) -> None:
+        if role not in self.statistics:
+            raise LayerError(
+                f"ImageInput: normalization={self.normalization!r} does not use {role}. "
+                "Leave it out, or choose a normalization that does."
+            )
+        self._check_array(role, "a number, one for each channel, or one for each element")
+        given = getattr(self, role)
+        if role == "standard_deviation" and (given <= 0).any():
+            raise self._refusal(role, "above 0")
+        if given.size == 1:
+            self._set(role, np.broadcast_to(given.reshape(()), self.statistics_shape))
+        elif given.size > self.shape.channels and self.normalization_dimension == "auto":
+            self._set("normalization_dimension", "element")
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*self.input_size)
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        """The names of the statistics that this normalization needs."""
+        return _STATISTICS[self.normalization]
+
+    @property
+    def statistics_shape(self) -> Sizes:
+        shapes = {"element": self.input_size, "all": (1,)}
+        return shapes.get(self.normalization_dimension, (self.shape.channels,))
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+    def parameters(self, shape: Shape) -> tuple[Parameter, ...]:
+        given = {role: getattr(self, role) for role in self.statistics}
+        return tuple(
+            Parameter(
+                role, self.statistics_shape, _NEUTRAL[role] if value is None else value, learnable=False
+            )
+            for role, value in given.items()
+        )
+
+    def centre_and_spread(self, statistics: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """The layer computes (fraction * pixel_scale - centre) / spread. A constant channel is only shifted."""
+        centre, spread = np.zeros(1, np.float32), np.ones(1, np.float32)
+        match self.normalization:
+            case "zscore":
+                centre, spread = statistics["mean"], statistics["standard_deviation"]
+            case "zerocenter":
+                centre = statistics["mean"]
+            case "rescale-zero-one":
+                centre, spread = statistics["min"], statistics["max"] - statistics["min"]
+            case "rescale-symmetric":
+                spread = (statistics["max"] - statistics["min"]) / 2
+                centre = statistics["min"] + spread
+        return centre, np.where(spread == 0, np.float32(1), spread)

@@ -1,0 +1,48 @@
+"""A network as plain data: its graph, its arrays and what it knows of its training images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.errors import LayerError
+from convlet.graph import Graph, Node
+from convlet.layers.geometry import dimensions
+from convlet.layers.initializers import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`weights` holds a float32 array for each key of `graph.parameters`, statistics included.
+
+    `classes` names the score columns of a classifier. `brightest` is the largest magnitude among the
+    training pixels, as a fraction of full scale: far above 1, the model learned from unscaled floats.
+    """
+
+    graph: Graph
+    weights: Mapping[str, Floats]
+    classes: NDArray[Any] | None = None
+    brightest: float = 1.0
+
+    def __post_init__(self) -> None:
+        if strays := self.weights.keys() ^ self.graph.parameters.keys():
+            raise LayerError(f"The layers and the weights disagree about {', '.join(sorted(strays))}.")
+        for key, parameter in self.graph.parameters.items():
+            if self.weights[key].shape != parameter.shape:
+                raise LayerError(
+                    f"{key} must be {dimensions(parameter.shape)}, but is {dimensions(self.weights[key].shape)}."
+                )
+
+    @classmethod
+    def initialize(cls, graph: Graph, seed: int = 0, classes: NDArray[Any] | None = None) -> "Model":
+        """An untrained model. Arrays that the layers were given move into its weights."""
+        streams = np.random.default_rng(seed).spawn(len(graph.parameters))
+        drawn = zip(graph.parameters.items(), streams, strict=True)
+        weights = {key: parameter.draw(random) for (key, parameter), random in drawn}
+        return cls(Graph.build([layer.without_arrays() for layer in graph.layers]), weights, classes)
+
+    def arrays(self, node: Node) -> dict[str, Floats]:
+        """One layer's arrays by role, such as "weights" and "bias"."""
+        return {parameter.role: self.weights[key] for key, parameter in node.parameters.items()}

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache, unless CONVLET_CACHE asks for a particular one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "CONVLET_CACHE", os.environ.get("CONVLET_CACHE") or str(tmp_path_factory.mktemp("cache"))
+        )
+        yield
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of public data sets that CONVLET_TEST_DATA names."""
+    if not os.environ.get("CONVLET_TEST_DATA"):
+        pytest.skip("CONVLET_TEST_DATA is not set")
+    return Path(os.environ["CONVLET_TEST_DATA"])

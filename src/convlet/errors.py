@@ -1,5 +1,7 @@
 """Every error that a user can cause. Each message says what was wrong and what to do."""
 
+from typing import Any
+
 
 class ConvletError(Exception):
     """The base of all of Convlet's errors."""
@@ -23,3 +25,9 @@ class ModelFileError(ConvletError):
 
 class EngineError(ConvletError):
     """This machine cannot run the network."""
+
+
+class TrainingError(ConvletError):
+    """Training diverged. `network` is the last good snapshot, with its history."""
+
+    network: Any = None

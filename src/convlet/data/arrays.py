@@ -1,0 +1,86 @@
+"""Which axis of a user's array is which."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from convlet.data.pixels import Pixels, cut
+from convlet.errors import DataError
+from convlet.layers.geometry import dimensions
+from convlet.layers.image_input import ImageInput
+
+
+def as_array(data: Any) -> Pixels:
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as problem:
+        raise DataError(
+            f"Cannot make one array of these images ({problem}). They must be of one size, "
+            "and labels go beside them in a tuple: (X, y)."
+        ) from None
+    if array.dtype.kind not in "biuf" or not array.ndim:
+        raise DataError(
+            f"Cannot take images from this {type(data).__name__}. Give a datastore, a folder, files, "
+            "Pillow images, an array of numbers, or (X, y)."
+        )
+    return array
+
+
+def is_one_image(shape: tuple[int, ...], layer: ImageInput | None, label_count: int | None) -> bool:
+    """Whether an array lacks the axis that counts images."""
+    if layer is not None:
+        if _fits(shape, layer) != _fits(shape[1:], layer):
+            return _fits(shape, layer)
+    if label_count == shape[0] and len(shape) > 1:
+        return False
+    return len(shape) < 3 or (len(shape) == 3 and shape[2] in (1, 3) and label_count in (None, 1))
+
+
+def _fits(shape: tuple[int, ...], layer: ImageInput) -> bool:
+    """Whether this can be the shape of one image for the layer."""
+    if len(shape) == 1:
+        return shape[0] == math.prod(layer.input_size)
+    if len(shape) not in (2, 3) or (*shape, 1)[2] != layer.input_size[2]:
+        return False
+    return shape[:2] == layer.input_size[:2] or _holds_crop(shape, layer)
+
+
+def _holds_crop(shape: tuple[int, ...], layer: ImageInput) -> bool:
+    if layer.crop is None:
+        return False
+    top, left, height, width = layer.crop
+    return shape[0] >= top + height and shape[1] >= left + width
+
+
+def check_shape(array: Pixels, layer: ImageInput, given: tuple[int, ...]) -> None:
+    """Refuse images, along the first axis, that the layer cannot take. The user's array had shape `given`."""
+    if _fits(array.shape[1:], layer):
+        return
+    height, width, channels = layer.input_size
+    if given[-3:] == (channels, height, width):
+        advice = "It seems to have channels first: use np.moveaxis(X, -3, -1)."
+    elif given[:-1] in (layer.input_size, (height, width)) and len(given) > 2 and given[-1] > 4:
+        advice = "It seems to have images last, as in MATLAB: use np.moveaxis(X, -1, 0)."
+    else:
+        advice = "Arrays are never resized or recoloured; files and Pillow images are."
+    raise DataError(
+        f"The network takes N x {layer.shape} (images x height x width x channels), "
+        f"but the array is {dimensions(given)}. {advice}"
+    )
+
+
+def at_input_size(images: Pixels, layer: ImageInput) -> Pixels:
+    """Checked images as N x H x W x C. Those that are too small to crop have been cropped already."""
+    if images.ndim == 2:
+        images = images.reshape(len(images), *layer.input_size)
+    elif images.ndim == 3:
+        images = images[..., None]
+    if layer.crop is not None and _holds_crop(images.shape[1:], layer):
+        if layer.crop[2:] != layer.input_size[:2]:
+            raise DataError(
+                f"The crop is {dimensions(layer.crop[2:])} and the input is {layer.shape}, but arrays are "
+                "never resized. Give files or Pillow images."
+            )
+        return cut(images, layer.crop)
+    return images

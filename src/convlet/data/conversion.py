@@ -1,0 +1,70 @@
+"""Every form in which users may give images, turned into a datastore."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from convlet.data.arrays import as_array, check_shape, is_one_image
+from convlet.data.datastore import ImageDatastore
+from convlet.data.decoding import from_pillow
+from convlet.data.sources import Arrays, Pictures, is_pillow
+from convlet.errors import DataError
+from convlet.layers.image_input import ImageInput
+
+
+def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool = False) -> ImageDatastore:
+    """Take a datastore, folder, zip, CSV table, files, Pillow images or an array, alone or as (X, y).
+
+    The layer settles what the axes of an array are. With `regression`, labels are read as responses.
+    """
+    labels = None
+    if isinstance(data, tuple) and len(data) == 2 and not (_is_picture(data[0]) and _is_picture(data[1])):
+        data, labels = data
+    if isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
+        datastore = _from_array(data, labels, layer)
+    elif isinstance(data, ImageDatastore):
+        if labels is not None:
+            raise DataError("A datastore carries its own labels. Give one datastore, not a pair.")
+        datastore = data
+    else:
+        datastore = _from_other(data, labels, layer, regression)
+    return datastore.for_task(regression=regression)
+
+
+def _is_picture(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) or is_pillow(value)
+
+
+def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool) -> ImageDatastore:
+    if isinstance(data, str | os.PathLike):
+        if labels is None and str(data).lower().endswith((".csv", ".tsv")):
+            return ImageDatastore.from_table(data, regression=regression)
+        return ImageDatastore(data, labels)
+    if is_pillow(data):
+        data = [data]
+    elif isinstance(data, Iterator):
+        data = list(data)
+    first = next(iter(data), None) if np.iterable(data) else None
+    if isinstance(first, str | os.PathLike):
+        return ImageDatastore(data, labels)
+    if not is_pillow(first):
+        return _from_array(data, labels, layer)
+    if not all(map(is_pillow, data)):
+        raise DataError("A list must hold only Pillow images, only files or only arrays.")
+    try:
+        pictures = [from_pillow(image) for image in data]
+    except (OSError, ValueError) as problem:
+        raise DataError(f"Cannot read a Pillow image: {problem}.") from None
+    return ImageDatastore.from_source(Pictures(pictures), len(pictures), labels)
+
+
+def _from_array(data: Any, labels: Any, layer: ImageInput | None) -> ImageDatastore:
+    array = images = as_array(data)
+    label_count = None if labels is None else len(labels) if np.iterable(labels) else 1
+    if is_one_image(array.shape, layer, label_count):
+        images = array[None]
+    if layer is not None:
+        check_shape(images, layer, array.shape)
+    return ImageDatastore.from_source(Arrays(images), len(images), labels)

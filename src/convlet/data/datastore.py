@@ -1,0 +1,372 @@
+"""A collection of images with their labels."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convlet.checks import Settings, is_whole
+from convlet.data import splitting
+from convlet.data.arrays import as_array
+from convlet.data.checking import DataCheck, imbalance, inspect
+from convlet.data.labels import Labels, as_column, interpret
+from convlet.data.listing import IMAGE_EXTENSIONS, Extensions, class_name, list_images
+from convlet.data.pixels import FLOAT32, Picture, fractions, opaque, standard_type
+from convlet.data.sources import Arrays, Files, Rows, Source
+from convlet.data.table import read_table
+from convlet.data.wording import counted, printable, some, unreadable_error
+from convlet.errors import DataError, OptionError
+from convlet.layers.geometry import dimensions
+from convlet.layers.initializers import Floats
+
+Location = str | os.PathLike[str]
+
+
+class _OutOfRangeError(DataError, IndexError):
+    """Also an IndexError, which is what ends a for loop."""
+
+
+class ImageDatastore(Settings):
+    """Images in a folder, a zip or a list of files. Nothing is decoded until it is needed.
+
+    The folders inside a folder or zip name the classes. `labels` replaces them: one for each file, or
+    "foldernames" for the folder that directly holds it. Images that share one of the `groups` stay
+    together in every split. `pages` (or "all") and `channels` pick from each file, counting from 0.
+    `read_fcn` takes a path and returns an array or a Pillow image.
+    """
+
+    source: Source
+    rows: Rows  # the source's images that this datastore holds
+    groups: Labels | None = None
+    _given: Labels | None = None  # labels before interpretation; "" for a file outside the class folders
+    _parts: Labels | None = None
+    _regression: bool | None = None
+
+    def __init__(
+        self,
+        location: Location | Sequence[Location],
+        labels: Any = None,
+        *,
+        groups: Any = None,
+        read_fcn: Callable[[str], Any] | None = None,
+        channels: int | Sequence[int] | None = None,
+        pages: int | Sequence[int] | str | None = None,
+        file_extensions: str | Sequence[str] | None = None,
+    ) -> None:
+        if read_fcn is not None and (not callable(read_fcn) or pages is not None):
+            raise OptionError("read_fcn must be a function of a path, and cannot be combined with pages.")
+        listing = list_images(_locations(location), _extensions(file_extensions, read_fcn is not None))
+        if read_fcn is not None and listing.members:
+            raise OptionError("read_fcn needs files on disk. Unpack the zip first.")
+        chosen = pages if isinstance(pages, str) and pages == "all" else _positions(pages, "pages")
+        source = Files(listing.paths, listing.members, read_fcn, _positions(channels, "channels"), chosen)
+        if isinstance(location, str | os.PathLike) and source.stamp(0) is None and not listing.labels[0]:
+            raise DataError(f"There is no file or folder {printable(listing.paths[0])}.")
+        if isinstance(labels, str) and labels == "foldernames":
+            labels = [class_name(Path(path).parent.name) for path in listing.paths]
+        self._fill(source, len(listing.paths), labels, groups)
+        if labels is None and any(listing.labels):
+            self._given = np.array(listing.labels)
+        if any(listing.parts):
+            self._parts = np.array(listing.parts)
+
+    def _fill(self, source: Source, count: int, labels: Any, groups: Any) -> None:
+        self.source, self.rows = source, np.arange(count)
+        if labels is not None:
+            self._given = as_column(labels, count, "labels")
+        if groups is not None:
+            self.groups = as_column(groups, count, "groups")
+            if self.groups.ndim > 1:
+                raise DataError(f"Each image has one group, but the groups have shape {self.groups.shape}.")
+
+    @classmethod
+    def from_source(
+        cls, source: Source, count: int, labels: Any = None, groups: Any = None
+    ) -> "ImageDatastore":
+        datastore = object.__new__(cls)
+        datastore._fill(source, count, labels, groups)
+        return datastore
+
+    @classmethod
+    def from_arrays(cls, X: Any, y: Any = None, *, groups: Any = None) -> "ImageDatastore":
+        """Images along the first axis of `X`, which is not copied: N x H x W x C, N x H x W or flat rows.
+
+        `y` holds class labels, one-hot rows, or float responses (N or N x R) for regression.
+        """
+        array = as_array(X)
+        if array.ndim not in (2, 3, 4):
+            raise DataError(f"X must be images x height x width x channels, but its shape is {array.shape}.")
+        return cls.from_source(Arrays(array), len(array), y, groups)
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Location,
+        *,
+        files: str | None = None,
+        labels: str | Sequence[str] | None = None,
+        groups: str | None = None,
+        root: Location | None = None,
+        regression: bool | None = None,
+        **options: Any,
+    ) -> "ImageDatastore":
+        """Images listed in a CSV file, with paths relative to it or to `root`.
+
+        `files`, `labels` (several for several responses) and `groups` name columns whose headings are
+        not the usual ones. `regression` settles whether numbers are responses or the names of classes.
+        The other options are those of ImageDatastore.
+        """
+        found = read_table(Path(table), files=files, labels=labels, groups=groups, regression=regression)
+        folder = Path(table).parent if root is None else Path(root)
+        datastore = cls([folder / name for name in found.files], **options)
+        source = datastore.source
+        assert isinstance(source, Files)
+        if len(datastore) != len(found.files):
+            raise DataError(f"{table} must list image files, but some of its rows name folders.")
+        if lost := [row for row in range(len(datastore)) if source.stamp(row) is None]:
+            raise DataError(
+                f"{table} lists {counted(len(lost), 'file')} that cannot be found in {folder}: "
+                f"{some(f'{found.files[row]} (line {found.lines[row]})' for row in lost)}. "
+                "Correct the table, or give the images' folder as root=."
+            )
+        datastore = cls.from_source(source, len(datastore), found.labels, found.groups)
+        return datastore if regression is None else datastore.for_task(regression=regression)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> "ImageDatastore":
+        """The images picked by a number, a slice, an array of numbers or a mask."""
+        try:
+            picked = index if isinstance(index, slice) else np.ravel(index) if np.size(index) else slice(0)
+            rows = self.rows[picked]
+        except (IndexError, TypeError, ValueError) as problem:
+            raise _OutOfRangeError(f"Cannot pick from {counted(len(self), 'image')}: {problem}.") from None
+        subset = object.__new__(type(self))
+        subset.source, subset.rows, subset._regression = self.source, rows, self._regression
+        subset._given, subset.groups, subset._parts = (
+            None if column is None else column[picked] for column in (self._given, self.groups, self._parts)
+        )
+        return subset
+
+    def __repr__(self) -> str:
+        facts = [counted(len(self), "file" if isinstance(self.source, Files) else "image")]
+        if self.classes is not None:
+            facts.append(f"{counted(len(self.classes), 'class')} ({some(self.classes, 10)})")
+        elif self.labels is not None:
+            facts.append(counted(self.labels.shape[1] if self.labels.ndim > 1 else 1, "response"))
+        else:
+            facts.append("unlabelled")
+        if self.groups is not None:
+            facts.append(counted(len(np.unique(self.groups)), "group"))
+        if self.parts:
+            facts.append(f"parts ({some(self.parts)})")
+        return f"<ImageDatastore: {', '.join(facts)}>"
+
+    def for_task(self, *, regression: bool) -> "ImageDatastore":
+        """The same images, with their labels read as responses or as classes."""
+        if self._given is None or self._regression == regression:
+            return self
+        datastore = self[:]
+        datastore._regression = regression
+        return datastore
+
+    @cached_property
+    def files(self) -> list[str] | None:
+        """Absolute paths, which may lead into a zip. None for images held in memory."""
+        source = self.source
+        return [source.paths[row] for row in self.rows.tolist()] if isinstance(source, Files) else None
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        """Integers or text for classes, floats for responses, or None unless every image has a label."""
+        return None if self._given is None else interpret(self._given, self._regression)
+
+    @cached_property
+    def classes(self) -> Labels | None:
+        """The labels that occur: numbers by value, text by character code ("10" before "2")."""
+        if self.labels is None or self.labels.dtype.kind == "f":
+            return None
+        return np.unique(self.labels, return_counts=True)[0]  # the plain form imports numpy.ma
+
+    @property
+    def parts(self) -> dict[str, "ImageDatastore"]:
+        """The "train", "validation" and "test" images of a folder that is so divided; otherwise empty."""
+        names = [] if self._parts is None else dict.fromkeys(self._parts.tolist())
+        return {name: self._without_parts(self._parts == name) for name in names if name}
+
+    def _without_parts(self, mask: Any) -> "ImageDatastore":
+        subset = self[mask]
+        subset._parts = None
+        return subset
+
+    def require_labels(self) -> Labels:
+        """The labels, or an error that says why there are none."""
+        if self.labels is not None:
+            return self.labels
+        if self._given is not None and (self._given != "").any():
+            strays = [self.source.name(row) for row in self.rows[self._given == ""]]
+            raise DataError(
+                f"Found the classes {some(np.unique(self._given[self._given != '']))}, but also "
+                f"{counted(len(strays), 'image')} outside any class folder: {some(strays, 3)}. "
+                "Move each into a class, or out of the data."
+            )
+        raise DataError(
+            "These images have no labels. Put them in one folder for each class, give (X, y), "
+            "or list them in a table for ImageDatastore.from_table."
+        )
+
+    def count_each_label(self) -> dict[Any, int]:
+        """The number of images in each class, in class order."""
+        labels = self.require_labels()
+        if self.classes is None:
+            raise DataError(
+                "These labels are responses for regression, not classes. "
+                "Classes must be whole numbers, text or one-hot rows."
+            )
+        classes, counts = np.unique(labels, return_counts=True)
+        return dict(zip(classes.tolist(), counts.tolist(), strict=True))
+
+    def read(self, index: int) -> Floats:
+        """One image at its own size: H x W x C float32 fractions of full scale."""
+        if not isinstance(index, int | np.integer):
+            raise OptionError(f"read takes the number of one image, but got {index!r}.")
+        return self[index].read_all()[0][0]  # type: ignore[no-any-return]
+
+    def read_all(self) -> tuple[Floats, Labels | None]:
+        """The images, which must be of one size, as N x H x W x C float32 fractions; and their labels."""
+        if isinstance(self.source, Arrays) and len(self):
+            images = fractions(standard_type(self.source.array[self.rows]))
+            return images[..., None] if images.ndim == 3 else images, self.labels
+        pictures = list(self.source.map(self.source.picture, self.rows))
+        results = zip(self.rows, pictures, strict=True)
+        if failed := {self.source.name(row): str(it) for row, it in results if isinstance(it, DataError)}:
+            raise unreadable_error(failed)
+        planes = [opaque(picture) for picture in pictures if isinstance(picture, Picture)]
+        shapes = sorted({plane.shape for plane in planes}) or [(0, 0, 0)]
+        if shapes[:-1] not in ([], [(*shapes[-1][:2], 1)]):  # grey may go with colour
+            raise DataError(f"The images differ in size ({some(map(dimensions, shapes))}). Use read(i).")
+        images = np.empty((len(self), *shapes[-1]), FLOAT32)
+        for index, plane in enumerate(planes):
+            images[index] = fractions(plane)
+        return images, self.labels
+
+    def check(self) -> DataCheck:
+        """Decode every image, and report classes, sizes, depths, unreadable files and duplicates."""
+        counts = {} if self.classes is None else self.count_each_label()
+        return inspect(self.source, self.rows, self.labels, self._parts, counts)
+
+    def split_each_label(
+        self, *parts: float, seed: int = 0, randomize: bool = True
+    ) -> tuple["ImageDatastore", ...]:
+        """Divide each class by fractions or by counts. A last part takes the rest, unless fractions sum to 1.
+
+        A group, and the copies of a picture, stay in one part. Each part keeps the images' order.
+        """
+        classes = self._class_numbers()
+        quotas = splitting.split_quotas(np.bincount(classes), parts)
+        dealt = splitting.deal(classes, self._bundles(), quotas, _seed(seed) if randomize else None)
+        self._name_small_classes(classes, dealt, quotas.shape[1] if max(parts) < 1 else len(parts))
+        return tuple(self._without_parts(dealt == part) for part in range(quotas.shape[1]))
+
+    def folds(self, k: int = 5, seed: int = 0) -> list[tuple["ImageDatastore", "ImageDatastore"]]:
+        """k pairs of (training images, held-out images), divided as `split_each_label` divides."""
+        numbers = self.fold_numbers(k, seed)
+        return [(self._without_parts(numbers != n), self._without_parts(numbers == n)) for n in range(int(k))]
+
+    def fold_numbers(self, k: int = 5, seed: int = 0) -> Rows:
+        """For each image, the one of `folds(k, seed)` that holds it out."""
+        if not is_whole(k, 2):
+            raise OptionError(f"The number of folds must be a whole number, 2 or more, but is {k!r}.")
+        classes, bundles = self._class_numbers(), self._bundles()
+        if k <= (available := len(set(bundles.tolist()))):
+            dealt = splitting.deal(
+                classes, bundles, splitting.fold_quotas(np.bincount(classes), int(k)), _seed(seed)
+            )
+            if np.bincount(dealt, minlength=int(k)).all():
+                self._name_small_classes(classes, dealt, int(k))
+                return dealt
+        raise DataError(f"{available} separate images or groups cannot fill {k} folds. Use fewer folds.")
+
+    def _class_numbers(self) -> Rows:
+        """Responses all count as one class."""
+        labels = self.require_labels()
+        if not len(self):
+            raise DataError("There are no images to split.")
+        return (
+            np.zeros(len(self), np.int64) if self.classes is None else np.searchsorted(self.classes, labels)
+        )
+
+    def _bundles(self) -> Rows:
+        found = zip(self.rows.tolist(), self.source.map(self.source.identity, self.rows), strict=True)
+        # An unreadable file is like no other. It is reported when it is loaded.
+        identities = np.array([row if isinstance(it, DataError) else it for row, it in found], np.uint64)
+        return splitting.bundle(identities, *([] if self.groups is None else [self.groups]))
+
+    def _name_small_classes(self, classes: Rows, dealt: Rows, parts: int) -> None:
+        counts = np.zeros((classes.max() + 1, parts + 1), np.int64)
+        np.add.at(counts, (classes, dealt), 1)
+        if (absent := (counts[:, :parts] == 0).any(axis=1)).any():
+            which = (
+                "" if self.classes is None else f" of class {some(map(repr, self.classes[absent].tolist()))}"
+            )
+            warnings.warn(
+                f"There are too few separate images or groups{which} to give some to each of {parts} parts.",
+                stacklevel=3,
+            )
+
+
+def check_for_training(datastore: ImageDatastore, *, regression: bool = False) -> list[str]:
+    """The checks that need no decoding. Refuses images that cannot be trained on, and returns notes to show."""
+    if len(datastore.parts) > 1:
+        raise DataError(
+            f"These images are already divided into {some(datastore.parts)}, and training on them all would "
+            'spoil the test. Train on ImageDatastore(folder).parts["train"].'
+        )
+    if not len(datastore):
+        raise DataError("There are no images to train on.")
+    datastore = datastore.for_task(regression=regression)
+    datastore.require_labels()
+    if regression:
+        return []
+    counts = datastore.count_each_label()
+    if len(counts) < 2:
+        raise DataError(
+            f"A classifier needs two classes or more, but every image is a {next(iter(counts))!r}."
+        )
+    return imbalance(counts)
+
+
+def _locations(location: Any) -> list[Location]:
+    locations = list(location) if np.iterable(location) and not isinstance(location, str) else [location]
+    if not locations or not all(isinstance(item, str | os.PathLike) and item != "" for item in locations):
+        raise DataError(
+            "ImageDatastore takes a folder, a zip, or a list of one or more files. "
+            "For arrays, use ImageDatastore.from_arrays."
+        )
+    return locations
+
+
+def _extensions(given: Any, own_reader: bool) -> Extensions:
+    if given is None:
+        return None if own_reader else IMAGE_EXTENSIONS
+    return tuple(str(extension).lower().lstrip("*") for extension in np.ravel(given))
+
+
+def _positions(given: Any, option: str) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    positions = list(given) if np.iterable(given) else [given]
+    if not positions or not all(is_whole(position, 0) for position in positions):
+        raise OptionError(f"{option} must be one or more whole numbers, counting from 0, but is {given!r}.")
+    return tuple(map(int, positions))
+
+
+def _seed(seed: Any) -> int:
+    if not is_whole(seed, 0):
+        raise OptionError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
+    return int(seed)

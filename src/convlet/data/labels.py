@@ -1,0 +1,66 @@
+"""Labels as users give them, and what they mean: classes, or the responses of a regression."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.data.wording import counted
+from convlet.errors import DataError
+
+Labels = NDArray[Any]
+
+
+def as_column(values: Any, count: int, what: str) -> Labels:
+    """A checked copy of labels or groups: numbers or text, with a row for each image."""
+    try:
+        column = np.array(values, ndmin=1)
+        if column.dtype.kind in "OT":  # as pandas holds text
+            if gaps := [row for row, value in enumerate(column.flat) if value is None or value != value]:
+                raise DataError(f"The {what} have no value for image {gaps[0]}.")
+            column = np.array(column.tolist())
+        if column.dtype.kind == "S":
+            column = np.strings.decode(column, "utf-8")
+    except (ValueError, TypeError) as problem:
+        raise DataError(f"The {what} must be numbers or text, one row for each image: {problem}") from None
+    if column.dtype.kind not in "biufU" or column.ndim > 2:
+        raise DataError(
+            f"The {what} must be numbers or text, one row for each image, "
+            f"but have type {column.dtype} and shape {column.shape}."
+        )
+    if column.shape in ((count, 1), (1, count)):
+        column = column.ravel()
+    if len(column) != count or (count and not column.size):
+        raise DataError(f"There are {counted(count, 'image')}, but the {what} have shape {column.shape}.")
+    missing = column == "" if column.dtype.kind == "U" else ~np.isfinite(column)
+    if missing.any():
+        raise DataError(f"The {what} have no usable value for image {np.argwhere(missing)[0, 0]}.")
+    return column
+
+
+def interpret(given: Labels, regression: bool | None) -> Labels | None:
+    """Class labels (integers or text) or responses (floats); None if some image has no label.
+
+    While it is not known whether the task is a `regression`, floats are taken for responses.
+    """
+    kind = given.dtype.kind
+    if kind == "U" and (given == "").any():
+        return None
+    if not regression and given.ndim == 1 and kind != "f":
+        return given
+    if not regression and given.ndim == 2 and kind != "U" and _is_one_hot(given):
+        positions: Labels = given.argmax(axis=1)
+        return positions
+    if regression is False and given.ndim == 1 and ((given % 1 == 0) & (abs(given) < 2**53)).all():
+        return given.astype(np.int64)  # MATLAB and np.loadtxt hold class numbers as floats
+    try:
+        responses = given if kind == "f" else given.astype(np.float64)
+    except ValueError as problem:
+        raise DataError(f"Regression needs numbers as labels, but {problem}.") from None
+    if not np.isfinite(responses).all():
+        raise DataError("Regression needs finite numbers as labels.")
+    return responses
+
+
+def _is_one_hot(rows: Labels) -> bool:
+    return bool(((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all())

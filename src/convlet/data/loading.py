@@ -1,0 +1,221 @@
+"""A datastore's images at a network's input size: all at once for training, or in chunks for prediction."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from convlet.data import storage
+from convlet.data.arrays import at_input_size, check_shape
+from convlet.data.datastore import ImageDatastore
+from convlet.data.pixels import FLOAT32, FULL_SCALE, UINT8, Pixels, blocks, prepare, standard_type, widen
+from convlet.data.samples import Samples
+from convlet.data.sources import Arrays, Files, Rows, Source
+from convlet.data.wording import counted, unreadable_error
+from convlet.errors import DataError
+from convlet.layers.geometry import dimensions
+from convlet.layers.image_input import ImageInput
+
+_CHUNK_VALUES, _CHUNK_IMAGES = 2**22, 2048
+_PREPARATION_VERSION = 1  # raise it when the same files would give other pixels, to retire cached sets
+_NOT_FINITE = "It has NaN or infinite pixels."
+
+
+def stream_samples(
+    datastore: ImageDatastore, layer: ImageInput, *, threads: int | None = None, keep_going: bool = False
+) -> Iterator[Samples]:
+    """The images in consecutive chunks of bounded size.
+
+    With `keep_going`, an image that cannot be used is black and has an entry in its chunk's `unreadable`.
+    """
+    reader = _Reader(datastore.source, layer, threads)
+    for rows in _chunks(datastore.rows, layer):
+        samples = reader.read(rows)
+        if samples.unreadable and not keep_going:
+            raise unreadable_error(reader.reasons(samples, rows))
+        yield samples
+
+
+def load_samples(
+    datastore: ImageDatastore,
+    layer: ImageInput,
+    *,
+    threads: int | None = None,
+    report: Callable[[str], None] | None = None,
+) -> Samples:
+    """All the images, each decoded once. A set that is past the memory budget is mapped from the disk cache."""
+    source, rows, shape = datastore.source, datastore.rows, (len(datastore), *layer.input_size)
+    if not len(rows):
+        return Samples(np.empty(shape, UINT8), 0.0, False)
+    reader, budget = _Reader(source, layer, threads), storage.memory_budget()
+    if isinstance(source, Arrays):
+        return _load_arrays(source.array, rows, reader, budget)
+    key = _cache_key(source, rows, layer) if math.prod(shape) * FLOAT32.itemsize > budget else None
+    if key and (recalled := storage.recall(key, shape)):
+        images, facts = recalled
+        samples, note = Samples(images, facts["brightest"], facts["integer"]), facts["note"]
+    else:
+        samples = _gather(rows, reader, budget, key)
+        note = _describe_resizing(reader.sizes, layer)
+        if key:
+            facts = {"brightest": samples.brightest, "integer": samples.integer, "note": note}
+            storage.remember(key, samples.images, facts)
+    if report and note:
+        report(note)
+    return samples
+
+
+def _chunks(rows: Rows, layer: ImageInput) -> Iterable[Rows]:
+    if len(rows) == 1:
+        return (rows,)
+    step = min(max(_CHUNK_VALUES // layer.shape.size, 8), _CHUNK_IMAGES)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+@dataclass(eq=False)
+class _Reader:
+    source: Source
+    layer: ImageInput
+    threads: int | None
+    sizes: dict[tuple[int, ...], int] = field(default_factory=dict)  # of the pictures so far, before resizing
+
+    def read(self, rows: Rows) -> Samples:
+        if not isinstance(self.source, Arrays):
+            return self._read_pictures(rows)
+        array = self.source.array
+        check_shape(array, self.layer, array.shape)
+        images = standard_type(at_input_size(_take(array, rows), self.layer))
+        return _measured(np.ascontiguousarray(images), array.dtype.kind != "f", {})
+
+    def reasons(self, samples: Samples, rows: Rows) -> dict[str, str]:
+        return {
+            self.source.name(rows[index]): samples.unreadable[index] for index in sorted(samples.unreadable)
+        }
+
+    def _prepare(self, row: int) -> tuple[Pixels, bool, tuple[int, ...]]:
+        picture = self.source.picture(row)
+        return prepare(picture, self.layer), picture.integer, picture.pixels.shape[:2]
+
+    def _read_pictures(self, rows: Rows) -> Samples:
+        images = np.zeros((len(rows), *self.layer.input_size), UINT8)
+        any_integer, unreadable = False, {}
+        for index, result in enumerate(self.source.map(self._prepare, rows, self.threads)):
+            if isinstance(result, DataError):
+                unreadable[index] = str(result)
+                continue
+            pixels, integer, size = result
+            if pixels.itemsize > images.itemsize:
+                images = widen(images, pixels.dtype) if index else np.zeros(images.shape, pixels.dtype)
+            images[index] = widen(pixels, images.dtype)
+            any_integer |= integer
+            self.sizes[size] = self.sizes.get(size, 0) + 1
+        return _measured(images, any_integer, unreadable)
+
+
+def _is_run(rows: Rows) -> bool:
+    return len(rows) == 1 or bool((np.diff(rows) == 1).all())
+
+
+def _take(array: Pixels, rows: Rows) -> Pixels:
+    first = rows.item(0)
+    return array[first : first + len(rows)] if _is_run(rows) else array[rows]
+
+
+def _measured(images: Pixels, integer: bool, unreadable: dict[int, str]) -> Samples:
+    # On one small image argmax takes a quarter of the time of max. Both find a NaN.
+    brightest = images.item(images.argmax()) / FULL_SCALE[images.dtype]
+    if images.dtype == FLOAT32:
+        brightest = max(brightest, -images.item(images.argmin()))
+    if math.isfinite(brightest):
+        return Samples(images, brightest, integer, unreadable)
+    finite = np.isfinite(images).all(axis=(1, 2, 3), keepdims=True)
+    unreadable = unreadable | dict.fromkeys(np.flatnonzero(~finite).tolist(), _NOT_FINITE)
+    return _measured(np.where(finite, images, np.float32(0)), integer, unreadable)
+
+
+def _load_arrays(array: Pixels, rows: Rows, reader: _Reader, budget: float) -> Samples:
+    check_shape(array, reader.layer, array.shape)
+    if array.dtype in FULL_SCALE and array.flags.c_contiguous and _is_run(rows):
+        images = at_input_size(_take(array, rows), reader.layer)
+        if images.flags.c_contiguous and images.flags.aligned:
+            brightest = max(chunk.brightest for chunk in _usable_chunks(rows, reader))
+            return Samples(images, brightest, array.dtype != FLOAT32)
+    # Whoever maps an array does not want it in memory.
+    return _gather(rows, reader, min(budget, _CHUNK_VALUES) if storage.is_mapped(array) else budget, None)
+
+
+def _usable_chunks(rows: Rows, reader: _Reader) -> Iterator[Samples]:
+    """Reads on past a failure, so that one error can list them all."""
+    reasons: dict[str, str] = {}
+    for chunk in _chunks(rows, reader.layer):
+        samples = reader.read(chunk)
+        reasons |= reader.reasons(samples, chunk)
+        if not reasons:
+            yield samples
+    if reasons:
+        raise unreadable_error(reasons)
+
+
+def _gather(rows: Rows, reader: _Reader, budget: float, key: str | None) -> Samples:
+    images: Pixels | None = None
+    done, brightest, integer = 0, 0.0, False
+    try:
+        for chunk in _usable_chunks(rows, reader):
+            if images is None or chunk.images.itemsize > images.itemsize:
+                narrower = images
+                images = storage.allocate(
+                    (len(rows), *chunk.images.shape[1:]), chunk.images.dtype, budget, key
+                )
+                if narrower is not None:
+                    for block in blocks(narrower[:done]):
+                        images[block] = widen(narrower[block], images.dtype)
+                    storage.discard(narrower)
+                    del narrower
+            images[done : done + len(chunk.images)] = widen(chunk.images, images.dtype)
+            done += len(chunk.images)
+            brightest, integer = max(brightest, chunk.brightest), integer or chunk.integer
+        _refuse_transposed(reader.sizes, reader.layer)
+    except BaseException:
+        storage.discard(images)
+        raise
+    assert images is not None
+    return Samples(images, brightest, integer)
+
+
+def _cache_key(source: Source, rows: Rows, layer: ImageInput) -> str | None:
+    """None where the result could change unseen, as it can with the user's own reader."""
+    if not isinstance(source, Files) or source.read_fcn is not None:
+        return None
+    recipe = _PREPARATION_VERSION, layer.input_size, layer.crop, source.channels, source.pages
+    key = hashlib.sha256(ascii(recipe).encode())
+    for row in rows.tolist():
+        key.update(ascii((source.paths[row], source.stamp(row))).encode())
+    return key.hexdigest()
+
+
+def _refuse_transposed(sizes: dict[tuple[int, ...], int], layer: ImageInput) -> None:
+    height, width, channels = layer.input_size
+    if height != width and sizes and ({layer.crop[2:]} if layer.crop else set(sizes)) == {(width, height)}:
+        raise DataError(
+            f"Every picture is {width} high and {height} wide, but the input is {height} high and {width} "
+            f"wide. Sizes are (height, width, channels): use ImageInput(({width}, {height}, {channels}))."
+        )
+
+
+def _describe_resizing(sizes: dict[tuple[int, ...], int], layer: ImageInput) -> str:
+    height, width, _ = layer.input_size
+    resized = Counter({layer.crop[2:]: sum(sizes.values())} if layer.crop else sizes)
+    del resized[height, width]
+    if not resized:
+        return ""
+    factors = {size: max(size[0] / height, size[1] / width) for size in resized}
+    largest, up_to = max(factors, key=factors.__getitem__), "up to " * (len(resized) > 1)
+    note = (
+        f"Resized {counted(resized.total(), 'image')} from {up_to}{dimensions(largest)} to {height} x {width}"
+    )
+    return note + (
+        f", shrinking by a factor of {up_to}{factors[largest]:.3g}." if factors[largest] > 1 else "."
+    )

@@ -1,0 +1,146 @@
+"""Pixel types and colours, and the steps that bring one picture to a network's input size."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.errors import DataError
+from convlet.layers.geometry import dimensions
+from convlet.layers.image_input import ImageInput
+from convlet.layers.initializers import Floats
+
+Pixels = NDArray[Any]
+
+UINT8, UINT16, FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
+FULL_SCALE: dict[np.dtype[Any], int] = {UINT8: 255, UINT16: 65535, FLOAT32: 1}
+LUMINANCE = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey (ITU-R BT.601)
+
+
+class Picture(NamedTuple):
+    """One upright image at its own size."""
+
+    pixels: Pixels  # H x W x C, of a type in FULL_SCALE
+    integer: bool = True  # whether the source held integers, whatever the type is now
+    alpha: bool = False  # whether the last channel is opacity
+
+    @classmethod
+    def from_array(cls, values: Pixels, alpha: bool = False) -> "Picture":
+        if values.ndim not in (2, 3) or not values.size:
+            raise DataError(f"An image must be height x width x channels, but its shape is {values.shape}.")
+        pixels = standard_type(values if values.ndim == 3 else values[:, :, None])
+        return cls(pixels, values.dtype.kind != "f", alpha)
+
+
+def standard_type(values: Pixels) -> Pixels:
+    """The same pixels as uint8, uint16 or float32. Their type decides the scale, never their values."""
+    if values.dtype in FULL_SCALE:
+        return values
+    match values.dtype.kind, values.dtype.itemsize:
+        case "b", _:
+            return np.where(values, np.uint8(255), np.uint8(0))
+        case "f", _:
+            with np.errstate(over="ignore"):  # infinities are refused later, by name
+                return values.astype(FLOAT32)
+        case "u", 2:
+            return values.astype(UINT16)
+        case "i" | "u", _:
+            if values.min() < 0 or values.max() > 255:
+                raise DataError(
+                    f"Pixels of type {values.dtype} count as 8-bit, but these run from {values.min()} to "
+                    f"{values.max()}. Convert them to uint16, or to floats in 0..1."
+                )
+            return values.astype(UINT8)
+    raise DataError(f"Pixels must be real numbers, but these are of type {values.dtype}.")
+
+
+def fractions(pixels: Pixels) -> Floats:
+    """uint8, uint16 or float32 pixels as float32 fractions of full scale."""
+    if pixels.dtype == FLOAT32:
+        return pixels
+    scaled: Floats = np.divide(pixels, FULL_SCALE[pixels.dtype], dtype=FLOAT32)
+    return scaled
+
+
+def widen(pixels: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """The same fractions in a type that is at least as wide."""
+    if pixels.dtype == dtype:
+        return pixels
+    return fractions(pixels) if dtype == FLOAT32 else pixels.astype(UINT16) * np.uint16(257)
+
+
+def blocks(images: Pixels, values: int = 2**18) -> Iterator[slice]:
+    """Runs of whole images with about this many values, so that temporary arrays stay small."""
+    step = max(1, values * len(images) // max(1, images.size))
+    return (slice(start, min(start + step, len(images))) for start in range(0, len(images), step))
+
+
+def digest(content: Any) -> int:
+    """64 bits that stand for a buffer's content."""
+    return int.from_bytes(hashlib.sha1(content, usedforsecurity=False).digest()[:8])
+
+
+def opaque(picture: Picture) -> Pixels:
+    """The picture as it looks on a white page."""
+    if not picture.alpha:
+        return picture.pixels
+    colours, opacity = picture.pixels[:, :, :-1], picture.pixels[:, :, -1:]
+    if opacity.min() == FULL_SCALE[opacity.dtype]:
+        return colours
+    return 1 - fractions(opacity) * (1 - fractions(colours))
+
+
+def prepare(picture: Picture, layer: ImageInput) -> Pixels:
+    """Crop, convert colours and resize. Integer pixels stay integers unless a step needs fractions."""
+    height, width, channels = layer.input_size
+    pixels = picture.pixels
+    if picture.alpha and pixels.shape[2] != channels:
+        pixels = opaque(picture)
+    if layer.crop is not None:
+        pixels = cut(pixels, layer.crop)
+    if pixels.shape == layer.input_size:
+        return pixels
+    if pixels.shape[2] != channels and {pixels.shape[2], channels} != {1, 3}:
+        raise DataError(
+            f"It has {pixels.shape[2]} channels, but the network takes {channels}. "
+            "Change ImageInput, or choose some with ImageDatastore(channels=...)."
+        )
+    if pixels.shape[2] > channels:
+        pixels = _grey(pixels)
+    if pixels.shape[:2] != (height, width):
+        pixels = _resize(pixels, height, width)
+    return pixels if pixels.shape[2] == channels else pixels.repeat(channels, axis=2)
+
+
+def cut(pixels: Pixels, crop: tuple[int, ...]) -> Pixels:
+    """The part (top, left, height, width) of one image, or of each of several."""
+    top, left, height, width = crop
+    part = pixels[..., top : top + height, left : left + width, :]
+    if part.shape[-3:-1] != (height, width):
+        size = dimensions(pixels.shape[-3:-1])
+        raise DataError(f"The crop {crop} (top, left, height, width) does not fit in {size} pixels.")
+    return part
+
+
+def is_grey(pixels: Pixels) -> bool:
+    red, green, blue = np.moveaxis(pixels, -1, 0)
+    return np.array_equal(red, green) and np.array_equal(red, blue)
+
+
+def _grey(pixels: Pixels) -> Pixels:
+    if is_grey(pixels):
+        return pixels[:, :, :1]
+    red, green, blue = (share * fractions(pixels[:, :, c : c + 1]) for c, share in enumerate(LUMINANCE))
+    return red + green + blue
+
+
+def _resize(pixels: Pixels, height: int, width: int) -> Floats:
+    from PIL import Image
+
+    resized = np.empty((height, width, pixels.shape[2]), FLOAT32)
+    for channel in range(pixels.shape[2]):  # Pillow's only float mode has one channel
+        plane = Image.fromarray(fractions(pixels[:, :, channel]))
+        resized[:, :, channel] = plane.resize((width, height), Image.Resampling.BILINEAR)
+    return resized

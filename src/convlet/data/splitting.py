@@ -1,0 +1,111 @@
+"""Dealing images into parts, class by class, without parting a group or the copies of a picture."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.checks import is_number
+from convlet.errors import OptionError
+
+Numbers = NDArray[np.int64]
+
+
+def split_quotas(sizes: Numbers, parts: Sequence[Any]) -> Numbers:
+    """Classes x parts: how many images each part should get, from fractions or from counts for each class."""
+    if not parts or not all(is_number(part) and 0 < part < 2**53 for part in parts):
+        raise OptionError(
+            f"split_each_label takes fractions, as in (0.7, 0.15), or counts for each class, but got {parts}."
+        )
+    totals = np.cumsum(parts, dtype=np.float64)
+    if max(parts) < 1:
+        if math.isclose(totals[-1], 1):
+            totals = totals[:-1]
+        elif totals[-1] > 1:
+            raise OptionError(f"The fractions {parts} add up to more than 1.")
+        cuts = np.floor(sizes[:, None] * totals + 0.5 + 1e-9)  # halves go up, as in MATLAB
+    elif any(part % 1 for part in parts):
+        raise OptionError(f"Give either fractions below 1 or whole counts for each class, not {parts}.")
+    elif totals[-1] > sizes.min():
+        raise OptionError(
+            f"{parts} asks for {totals[-1]:.0f} images of each class, but the smallest has {sizes.min()}. "
+            "For a share of each class, give a fraction such as 0.7."
+        )
+    else:
+        cuts = np.tile(totals, (len(sizes), 1))
+    return np.diff(cuts.astype(np.int64), prepend=0, append=sizes[:, None])
+
+
+def fold_quotas(sizes: Numbers, folds: int) -> Numbers:
+    """Dealt like cards, each class carrying on where the last stopped, so that folds are equal too."""
+    dealt = (np.cumsum(sizes)[:, None] + np.arange(folds)[::-1]) // folds
+    return np.diff(dealt, axis=0, prepend=0)
+
+
+def bundle(*keys: NDArray[Any]) -> Numbers:
+    """For each image, the first image that it is tied to by a chain of equal keys."""
+    _, firsts, sets = np.unique(keys[0], return_index=True, return_inverse=True)
+    leaders = firsts[sets]
+    for key in keys[1:]:
+        _, firsts, sets = np.unique(key, return_index=True, return_inverse=True)
+        leaders = _merged(leaders, firsts[sets])
+    return leaders
+
+
+def _merged(leaders: Numbers, partners: Numbers) -> Numbers:
+    parents = leaders.tolist()
+
+    def root(image: int) -> int:
+        while parents[image] != image:
+            parents[image] = parents[parents[image]]
+            image = parents[image]
+        return image
+
+    for image, partner in enumerate(partners.tolist()):
+        first, second = sorted((root(image), root(partner)))
+        parents[second] = first
+    return np.array([root(image) for image in range(len(parents))])
+
+
+def deal(classes: Numbers, bundles: Numbers, quotas: Numbers, seed: int | None) -> Numbers:
+    """The part that each image goes to. With no seed, the first images go to the first part."""
+    parts = np.empty(len(classes), np.int64)
+    if seed is None:
+        _deal_singles(parts, classes, np.arange(len(classes)), quotas)
+        return parts[bundles]
+    random = np.random.default_rng(seed)
+    alone = np.bincount(bundles)[bundles] == 1
+    filled = _deal_bundles(parts, classes, _runs(np.flatnonzero(~alone), bundles), quotas, random)
+    _deal_singles(parts, classes, random.permutation(np.flatnonzero(alone)), np.maximum(quotas - filled, 0))
+    return parts
+
+
+def _runs(images: Numbers, keys: Numbers) -> list[Numbers]:
+    """The images that share each key, in their given order."""
+    ordered = images[np.argsort(keys[images], kind="stable")]
+    return np.split(ordered, np.flatnonzero(np.diff(keys[ordered])) + 1) if len(images) else []
+
+
+def _deal_singles(parts: Numbers, classes: Numbers, images: Numbers, room: Numbers) -> None:
+    for run in _runs(images, classes):
+        totals = np.cumsum(room[classes[run[0]]])
+        parts[run] = np.searchsorted(totals * len(run) / totals[-1], np.arange(len(run)) + 0.5)
+
+
+def _deal_bundles(
+    parts: Numbers, classes: Numbers, bundles: list[Numbers], quotas: Numbers, random: "np.random.Generator"
+) -> Numbers:
+    """Give each bundle to the part that is least full of its classes, and return how full they are."""
+    filled, capacity = np.zeros_like(quotas), np.maximum(quotas, 0.1)
+    # Large bundles go early so that small ones can even things out, but the seed still has a say.
+    weights = np.array([len(images) for images in bundles]) * random.uniform(1, 4, len(bundles))
+    for index in np.argsort(-weights):
+        present, counts = np.unique(classes[bundles[index]], return_counts=True)
+        added = counts[:, None]
+        fullness = (added * (filled[present] + added / 2) / capacity[present]).sum(axis=0)
+        part = np.lexsort((filled.sum(axis=0), fullness))[0]
+        parts[bundles[index]] = part
+        filled[present, part] += counts
+    return filled

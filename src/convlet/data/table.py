@@ -1,0 +1,243 @@
+"""Files, labels and groups from a CSV table, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from convlet.data.listing import IMAGE_EXTENSIONS, class_name
+from convlet.data.wording import some
+from convlet.errors import DataError
+
+_SEPARATORS = ",;\t|"
+_FILE_HEADINGS = {"file", "filename", "filepath", "path", "image", "imagename", "imagefile", "imagepath"}
+_LABEL_HEADINGS = {"label", "class", "classname", "category", "target", "response"}
+_GROUP_HEADINGS = {stem + end for stem in ("group", "specimen", "patient", "subject") for end in ("", "id")}
+_MISSING = {"", "#n/a", "n/a", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?"}
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+@dataclass(frozen=True)
+class Table:
+    files: list[str]
+    lines: list[int]
+    labels: list[Any] | None
+    groups: list[str] | None
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    separator: str
+    headings: list[str]
+    rows: list[_Row]
+    file_column: int
+
+    def find(self, name: str) -> int:
+        matches = [column for column, heading in enumerate(self.headings) if _key(heading) == _key(name)]
+        if len(matches) != 1:
+            raise DataError(f"It must have one column {name!r}, but its columns are {some(self.headings)}.")
+        return matches[0]
+
+    def guess(self, usual: set[str], option: str, taken: Sequence[int | None] = ()) -> int | None:
+        matches = [
+            c for c, heading in enumerate(self.headings) if _is_usual(heading, usual) and c not in taken
+        ]
+        if len(matches) > 1:
+            raise DataError(f"Choose among {some(self.headings[c] for c in matches)} with {option}=.")
+        return matches[0] if matches else None
+
+    def values(self, column: int) -> list[str]:
+        for row in self.rows:
+            if row.cell(column).lower() in _MISSING:
+                raise DataError(
+                    f"Line {row.line} has no {self.headings[column]!r}. Fill it in, or remove it."
+                )
+        return [row.cell(column) for row in self.rows]
+
+
+def read_table(
+    path: Path,
+    *,
+    files: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    groups: str | None = None,
+    regression: bool | None = None,
+) -> Table:
+    try:
+        sheet = _sheet(_text(path), files)
+        group_column = sheet.find(groups) if groups else None
+        label_columns = _label_columns(sheet, labels, group_column)
+        if not groups:
+            group_column = sheet.guess(_GROUP_HEADINGS, "groups", label_columns)
+        columns = [_labels(sheet, column, len(label_columns) > 1 or regression) for column in label_columns]
+        return Table(
+            files=[name.replace("\\", "/") for name in sheet.values(sheet.file_column)],
+            lines=[row.line for row in sheet.rows],
+            labels=list(zip(*columns, strict=True)) or None,
+            # "P01" and "p01" are one specimen, and joining two by mistake leaks nothing.
+            groups=None if group_column is None else _one_spelling(sheet.values(group_column)),
+        )
+    except DataError as problem:
+        raise DataError(f"Cannot use the table {path}. {problem}") from None
+
+
+def _text(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    try:
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    except OSError as problem:
+        raise DataError(f"{problem.strerror}.") from None
+    if text is None:
+        raise DataError('It is not text in a known encoding. Save it as "CSV UTF-8".')
+    return str(text)
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\s_#-]", "", class_name(str(heading)).casefold())
+
+
+def _is_usual(heading: str, usual: set[str]) -> bool:
+    return _key(heading) in usual or _key(heading).removesuffix("s") in usual
+
+
+def _rows(text: str, separator: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as problem:
+        raise DataError(f"Line {reader.line_num} is not valid CSV: {problem}.") from None
+    return [row for row in rows if any(row.cells)]
+
+
+def _sheet(text: str, files: str | None) -> _Sheet:
+    """The table under any title, read with the separator that gives it the most columns."""
+    sheets = [
+        _below_header(_rows(text, mark), mark, files) for mark in _SEPARATORS if mark == "," or mark in text
+    ]
+    if not any(sheets):
+        wanted = repr(files) if files else 'of image files. Head it "file", or name it with files='
+        raise DataError(f"It has no column {wanted}.")
+    sheet = max(filter(None, sheets), key=lambda it: len(it.headings))
+    if not sheet.rows:
+        raise DataError("It lists no images.")
+    for row in sheet.rows:
+        if any(row.cells[len(sheet.headings) :]):
+            raise DataError(
+                f"Line {row.line} has more cells than there are headings. "
+                f"Put quotes around a value that contains {sheet.separator!r}."
+            )
+        if any("\n" in cell and sheet.separator in cell and _names_image(cell) for cell in row.cells):
+            raise DataError(f"A quote that opens before line {row.line} swallows other rows. Close it.")
+    return sheet
+
+
+def _names_image(text: str) -> bool:
+    return any(extension in text.lower() for extension in IMAGE_EXTENSIONS)
+
+
+def _image_column(row: _Row) -> int | None:
+    return next((c for c, cell in enumerate(row.cells) if cell.lower().endswith(IMAGE_EXTENSIONS)), None)
+
+
+def _below_header(rows: list[_Row], separator: str, files: str | None) -> _Sheet | None:
+    def named_column(row: _Row) -> int | None:
+        named = (
+            _key(cell) == _key(files) if files else _is_usual(cell, _FILE_HEADINGS) for cell in row.cells
+        )
+        return next((column for column, found in enumerate(named) if found), None)
+
+    def sheet(header: _Row, body: list[_Row], column: int) -> _Sheet:
+        headings = header.cells[: max(c for c, cell in enumerate(header.cells) if cell) + 1]
+        return _Sheet(separator, headings, [row for row in body if row.cells != header.cells], column)
+
+    first = next((index for index, row in enumerate(rows) if _image_column(row) is not None), len(rows))
+    found = _image_column(rows[first]) if first < len(rows) and not files else None
+    for index in reversed(range(first)):
+        if (column := named_column(rows[index])) is not None:
+            return sheet(rows[index], rows[index + 1 :], column if found is None else found)
+    if found is None:
+        return None
+    width = sum(map(bool, rows[first].cells))
+    for index in reversed(range(first)):
+        if sum(map(bool, rows[index].cells)) >= width:
+            return sheet(rows[index], rows[index + 1 :], found)
+    if any(row.cell(found) and any(row.cells[found + 1 :]) for row in rows[:first]):
+        return None
+    numbered = [f"column {c + 1}" if cell else "" for c, cell in enumerate(rows[first].cells)]
+    return sheet(_Row(0, numbered), rows[first:], found)
+
+
+def _label_columns(sheet: _Sheet, labels: str | Sequence[str] | None, group_column: int | None) -> list[int]:
+    if labels is not None:
+        return [sheet.find(name) for name in ([labels] if isinstance(labels, str) else labels)]
+    taken = (sheet.file_column, group_column)
+    if (usual := sheet.guess(_LABEL_HEADINGS, "labels", taken)) is not None:
+        return [usual]
+    others = [
+        column
+        for column, heading in enumerate(sheet.headings)
+        if heading and column not in taken and not _is_usual(heading, _GROUP_HEADINGS)
+    ]
+    if len(others) > 1:
+        choices = some(sheet.headings[column] for column in others)
+        raise DataError(f'Which of {choices} holds the labels? Head it "label", or name it with labels=.')
+    return others
+
+
+def _labels(sheet: _Sheet, column: int, regression: bool | None) -> list[Any]:
+    """Whole numbers as integers, other numbers as floats, and anything else, such as "007", as text."""
+    cells = sheet.values(column)
+    numerals = [cell.replace("\N{MINUS SIGN}", "-") for cell in cells]
+    if all(map(_WHOLE.fullmatch, numerals)):
+        return list(map(int, numerals))
+    words = [row for row, cell in zip(sheet.rows, numerals, strict=True) if not _NUMBER.fullmatch(cell)]
+    fractional = [cell for cell in numerals if _NUMBER.fullmatch(cell) and not cell.isdecimal()]
+    if words and (regression or (regression is None and len(fractional) > len(words))):
+        raise DataError(
+            f"Line {words[0].line} has {words[0].cell(column)!r} where a plain number belongs. "
+            "If the labels are classes, pass regression=False."
+        )
+    if not words and (regression or fractional):
+        numbers = _numbers(sheet, numerals)
+        if regression is not False or all(number.is_integer() for number in numbers):
+            return numbers
+    names = list(map(class_name, cells))
+    for row, name, usual in zip(sheet.rows, names, _one_spelling(names), strict=True):
+        if name != usual and len(name) > 1:  # "a" and "A" are fair classes of letters
+            raise DataError(f"Line {row.line} has {name!r}, and an earlier one {usual!r}. Use one spelling.")
+    return names
+
+
+def _numbers(sheet: _Sheet, cells: list[str]) -> list[float]:
+    """Numbers with a decimal point or a decimal comma, unless the mark could be one for thousands."""
+    marked = [(row, cell) for row, cell in zip(sheet.rows, cells, strict=True) if "," in cell or "." in cell]
+    settled = {mark for mark in ",." for _, cell in marked if mark in cell and not _THOUSANDS.fullmatch(cell)}
+    if sheet.separator != ";" and "," not in settled:
+        settled.add(".")
+    for row, cell in marked:
+        if _THOUSANDS.fullmatch(cell) and settled != {cell[-4]}:
+            raise DataError(
+                f"On line {row.line}, {cell!r} could be a decimal or a number of thousands. "
+                "Save the numbers without thousands separators, or with other than three decimals."
+            )
+    return [float(cell.replace(",", ".")) for cell in cells]
+
+
+def _one_spelling(names: list[str]) -> list[str]:
+    """Each name as it was first spelt, whatever its letter case."""
+    first: dict[str, str] = {}
+    return [first.setdefault(class_name(name).casefold(), name) for name in names]

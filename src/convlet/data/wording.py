@@ -1,0 +1,29 @@
+"""Lists of users' names and files, as messages show them."""
+
+from collections.abc import Iterable, Mapping
+
+from convlet.errors import DataError
+
+
+def printable(text: object) -> str:
+    """Text with its control characters escaped, so that a name cannot steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    items = list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(printable, items[:most])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def unreadable_error(reasons: Mapping[str, str]) -> DataError:
+    """One error for all the images that failed, given as name -> reason."""
+    lines = [printable(f"{name}: {reason}") for name, reason in reasons.items()]
+    if len(lines) == 1:
+        return DataError(f"Cannot use {lines[0]}")
+    advice = "Repair or remove them, or leave them out with images[images.check().readable]"
+    return DataError("\n  ".join([f"Cannot use {len(lines):,} images. {advice}:", *lines]))

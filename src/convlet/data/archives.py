@@ -7,18 +7,36 @@ from typing import NamedTuple
 
 from convlet.errors import DataError
 
-MAX_FILE_BYTES = 2_000_000_000
 # Real images, even blank uncompressed ones, do not reach both of these.
 MAX_EXPANSION, MAX_EXPANDED_BYTES = 200, 2**30
 
 _STORED, _DEFLATED = 0, 8
+_READ_AHEAD = 2**16
+
+
+class Archive:
+    """Bytes of a zip. It holds no open file, so that it survives threads, forks and pickling."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._window = 0, b""  # small files lie side by side, and one read serves hundreds
+
+    def read(self, offset: int, size: int) -> bytes:
+        start, data = self._window
+        if start <= offset and offset + size <= start + len(data):
+            return data[offset - start : offset - start + size]
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            data = file.read(max(size, _READ_AHEAD))
+        if size < _READ_AHEAD:
+            self._window = offset, data
+        return data[:size]
 
 
 class Member(NamedTuple):
-    """Where one file lies. ZipFile.read takes longer than decoding a small image does, and its shared
-    file position survives neither a fork nor pickling."""
+    """Where one file lies. ZipFile.read would take longer than decoding a small image does."""
 
-    archive: str
+    archive: Archive
     offset: int
     packed_size: int
     size: int
@@ -27,18 +45,19 @@ class Member(NamedTuple):
     encrypted: bool
 
     def read(self) -> bytes:
-        if self.encrypted or self.method not in (_STORED, _DEFLATED):
+        archive, offset, packed_size, size, method, checksum, encrypted = self
+        if encrypted or method not in (_STORED, _DEFLATED):
             raise DataError("The zip has a password or an unusual compression. Unpack it first.")
-        with open(self.archive, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than the read)
-            file.seek(self.offset + 26)
-            try:
-                file.seek(sum(struct.unpack("<HH", file.read(4))), 1)  # past the name and the extra field
-                data = file.read(self.packed_size)
-                if self.method == _DEFLATED:
-                    data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, self.size + 1)
-            except (struct.error, zlib.error):
-                data = b""
-        if len(data) != self.size or zlib.crc32(data) != self.checksum:
+        try:
+            name, extra = struct.unpack(
+                "<26xHH", archive.read(offset, 30)
+            )  # lengths, in the file's own header
+            data = archive.read(offset + 30 + name + extra, packed_size)
+            if method == _DEFLATED:
+                data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1)
+        except (struct.error, zlib.error, OverflowError):
+            data = b""
+        if len(data) != size or zlib.crc32(data) != checksum:
             raise DataError("The zip is damaged, or has changed since it was listed.")
         return data
 
@@ -52,7 +71,7 @@ def list_archive(path: Path) -> dict[str, Member]:
             entries = archive.infolist()
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as problem:
         raise DataError(f"Cannot open {path} as a zip: {problem}.") from None
-    location, packed, members = str(path), path.stat().st_size, {}
+    location, packed, members = Archive(path), path.stat().st_size, {}
     for entry in entries:
         name = entry.filename.replace("\\", "/").removeprefix("./").lstrip("/")
         if not name.isascii() and not entry.flag_bits & 0x800:

@@ -29,9 +29,8 @@ def as_array(data: Any) -> Pixels:
 
 def is_one_image(shape: tuple[int, ...], layer: ImageInput | None, label_count: int | None) -> bool:
     """Whether an array lacks the axis that counts images."""
-    if layer is not None:
-        if _fits(shape, layer) != _fits(shape[1:], layer):
-            return _fits(shape, layer)
+    if layer is not None and (one := _fits(shape, layer)) != _fits(shape[1:], layer):
+        return one
     if label_count == shape[0] and len(shape) > 1:
         return False
     return len(shape) < 3 or (len(shape) == 3 and shape[2] in (1, 3) and label_count in (None, 1))

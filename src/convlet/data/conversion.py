@@ -1,7 +1,7 @@
 """Every form in which users may give images, turned into a datastore."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,9 @@ def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bo
 
 def _from_array(data: Any, labels: Any, layer: ImageInput | None) -> ImageDatastore:
     array = images = as_array(data)
-    label_count = None if labels is None else len(labels) if np.iterable(labels) else 1
+    label_count = (
+        None if labels is None else len(labels) if np.iterable(labels) and isinstance(labels, Sized) else 1
+    )
     if is_one_image(array.shape, layer, label_count):
         images = array[None]
     if layer is not None:

@@ -321,7 +321,7 @@ class ImageDatastore(Settings):
 
 
 def check_for_training(datastore: ImageDatastore, *, regression: bool = False) -> list[str]:
-    """The checks that need no decoding. Refuses images that cannot be trained on, and returns notes to show."""
+    """The checks that need no decoding. Refuses what cannot be trained on, and returns notes to show."""
     if len(datastore.parts) > 1:
         raise DataError(
             f"These images are already divided into {some(datastore.parts)}, and training on them all would "

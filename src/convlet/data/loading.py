@@ -19,7 +19,7 @@ from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 from convlet.layers.image_input import ImageInput
 
-_CHUNK_VALUES, _CHUNK_IMAGES = 2**22, 2048
+_CHUNK_VALUES, _CHUNK_IMAGES = 2**23, 2048
 _PREPARATION_VERSION = 1  # raise it when the same files would give other pixels, to retire cached sets
 _NOT_FINITE = "It has NaN or infinite pixels."
 
@@ -46,7 +46,7 @@ def load_samples(
     threads: int | None = None,
     report: Callable[[str], None] | None = None,
 ) -> Samples:
-    """All the images, each decoded once. A set that is past the memory budget is mapped from the disk cache."""
+    """All the images, each decoded once. A set past the memory budget is mapped from the disk cache."""
     source, rows, shape = datastore.source, datastore.rows, (len(datastore), *layer.input_size)
     if not len(rows):
         return Samples(np.empty(shape, UINT8), 0.0, False)

@@ -133,7 +133,8 @@ def _grey(pixels: Pixels) -> Pixels:
     if is_grey(pixels):
         return pixels[:, :, :1]
     red, green, blue = (share * fractions(pixels[:, :, c : c + 1]) for c, share in enumerate(LUMINANCE))
-    return red + green + blue
+    grey: Floats = red + green + blue
+    return grey
 
 
 def _resize(pixels: Pixels, height: int, width: int) -> Floats:
@@ -142,5 +143,5 @@ def _resize(pixels: Pixels, height: int, width: int) -> Floats:
     resized = np.empty((height, width, pixels.shape[2]), FLOAT32)
     for channel in range(pixels.shape[2]):  # Pillow's only float mode has one channel
         plane = Image.fromarray(fractions(pixels[:, :, channel]))
-        resized[:, :, channel] = plane.resize((width, height), Image.Resampling.BILINEAR)
+        resized[:, :, channel] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
     return resized

@@ -75,7 +75,7 @@ def _moments(rows: Pixels, kept: int) -> dict[str, NDArray[np.float64]]:
     """Sums are taken around the first pixel, so nothing cancels and a constant has no spread at all."""
     shift = rows[0, :kept].astype(np.float64)
     # Sums of 256 squared 8-bit differences are exact in float32, which is twice as fast.
-    dtype = np.float32 if rows.dtype == np.uint8 else np.float64
+    dtype = np.dtype("float32" if rows.dtype == np.uint8 else "float64")
     shifts = np.tile(shift, rows.shape[1] // kept).astype(dtype)
     sums, squares = np.zeros((2, rows.shape[1]))
     for block in blocks(rows, min(2**17, 256 * rows.shape[1])):

@@ -1,29 +1,36 @@
 """Where a datastore's pictures come from. The slices of a datastore share its source and pick rows of it."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.data.archives import MAX_FILE_BYTES, Member
+from convlet.data.archives import Member
 from convlet.data.decoding import Pages, decode, from_pillow, without_metadata
 from convlet.data.pixels import Picture, Pixels, digest, opaque
 from convlet.errors import DataError
 
 Rows = NDArray[np.int64]
+Stamp = tuple[int, ...]  # a file's size, then values that change whenever it does
 Result = TypeVar("Result")
 
+MAX_FILE_BYTES = 2_000_000_000
+
 _KEPT_BYTES = 2**27
-_THREADED_BYTES = 2**14  # smaller pictures take less time to decode than to hand to a thread
+_SLOW_SECONDS = 300e-6  # quicker tasks lose more on a thread than they gain
 _MOST_THREADS = 16
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Source(ABC):
+    _slow_run = 0  # how many of the latest tasks were slow; one alone may have been an import
+
     @abstractmethod
     def picture(self, row: int) -> Picture:
         """Raises a DataError whose message is a reason, without the image's name."""
@@ -35,24 +42,31 @@ class Source(ABC):
         """A number that the copies of one picture share."""
         return identity_of(self.picture(row))
 
-    def gains_from_threads(self, row: int) -> bool:
-        """Whether pictures like this one are read faster on several threads."""
-        picture = _attempt(self.picture, row)
-        return isinstance(picture, DataError) or picture.pixels.nbytes >= _THREADED_BYTES
+    @property
+    def thread_safe(self) -> bool:
+        return True
 
     def map(
         self, task: Callable[[int], Result], rows: Rows, threads: int | None = None
     ) -> Iterator[Result | DataError]:
-        """The task's result, or its error, for each row in order."""
-        threads = threads or min(_cores(), _MOST_THREADS)
-        if threads == 1 or len(rows) < 4 or not self.gains_from_threads(int(rows[0])):
-            yield from (_attempt(task, row) for row in rows.tolist())
-            return
-        from concurrent.futures import ThreadPoolExecutor
+        """The task's result, or its error, for each row in order. Threads join in once tasks prove slow."""
+        threads = (threads or min(_cores(), _MOST_THREADS)) if self.thread_safe else 1
+        for done, row in enumerate(rows.tolist(), 1):
+            start = time.perf_counter()
+            result = _attempt(task, row)
+            self._slow_run = self._slow_run + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
+            yield result
+            if self._slow_run > 2 and threads > 1 and len(rows) > done + 1:
+                yield from _on_threads(task, rows[done:], threads)
+                return
 
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(rows), 1024):  # a pool queues all that it is given
-                yield from pool.map(lambda row: _attempt(task, row), rows[start : start + 1024].tolist())
+
+def _on_threads(task: Callable[[int], Result], rows: Rows, threads: int) -> Iterator[Result | DataError]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(rows), 1024):  # a pool queues all that it is given
+            yield from pool.map(partial(_attempt, task), rows[first : first + 1024].tolist())
 
 
 def identity_of(picture: Picture) -> int:
@@ -80,9 +94,6 @@ class Arrays(Source):
     def picture(self, row: int) -> Picture:
         return Picture.from_array(np.atleast_2d(self.array[row]))
 
-    def gains_from_threads(self, row: int) -> bool:
-        return False
-
 
 @dataclass(eq=False)
 class Pictures(Source):
@@ -102,7 +113,7 @@ class Files(Source):
     channels: tuple[int, ...] | None = None
     pages: Pages = None
     # A split decodes pictures to find copies. The first of them wait here for the training that follows.
-    _kept: dict[int, tuple[object, Picture]] = field(default_factory=dict, init=False)
+    _kept: dict[int, tuple[Stamp | None, Picture]] = field(default_factory=dict, init=False)
     _kept_bytes: int = field(default=0, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,20 +122,24 @@ class Files(Source):
     def name(self, row: int) -> str:
         return self.paths[row]
 
-    def stamp(self, row: int) -> object:
-        """A value that changes whenever the file does."""
-        if member := self.members.get(self.paths[row]):
+    def stamp(self, row: int) -> Stamp | None:
+        """None for a file that cannot be found."""
+        path = self.paths[row]
+        if member := self.members.get(path):
             return member.size, member.checksum
         try:
-            status = os.stat(self.paths[row])  # noqa: PTH116 (a Path costs more than the call)
+            status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
         except (OSError, ValueError):
             return None
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def picture(self, row: int) -> Picture:
-        if (kept := self._kept.get(row)) and kept[0] == self.stamp(row):
+        return self._picture(row, self.stamp(row))
+
+    def _picture(self, row: int, stamp: Stamp | None) -> Picture:
+        if (kept := self._kept.get(row)) and kept[0] == stamp:
             return kept[1]
-        picture = self._call_reader(row) if self.read_fcn else decode(self._bytes(row), self.pages)
+        picture = self._call_reader(row) if self.read_fcn else decode(self._bytes(row, stamp), self.pages)
         if self.channels is None:
             return picture
         count = picture.pixels.shape[2]
@@ -133,33 +148,34 @@ class Files(Source):
         return Picture(picture.pixels[:, :, self.channels], picture.integer)
 
     def identity(self, row: int) -> int:
+        stamp = self.stamp(row)
         if self._all_jpeg:  # photos are slow to decode, and equal only if their coded pixels are
-            return digest(without_metadata(self._bytes(row)))
-        stamp, picture = self.stamp(row), self.picture(row)
+            return digest(without_metadata(self._bytes(row, stamp)))
+        picture = self._picture(row, stamp)
         if self._kept_bytes < _KEPT_BYTES:
             self._kept[row] = stamp, picture
             self._kept_bytes += picture.pixels.nbytes + 512
         return identity_of(picture)
 
-    def gains_from_threads(self, row: int) -> bool:
-        return self.read_fcn is None and super().gains_from_threads(
-            row
-        )  # users' code may not be ready for them
+    @property
+    def thread_safe(self) -> bool:
+        return self.read_fcn is None
 
     @cached_property
     def _all_jpeg(self) -> bool:
         return self.read_fcn is None and all(path.lower().endswith((".jpg", ".jpeg")) for path in self.paths)
 
-    def _bytes(self, row: int) -> bytes:
-        path = self.paths[row]
+    def _bytes(self, row: int, stamp: Stamp | None) -> bytes:
+        if stamp is None:
+            raise DataError("The file cannot be found.")
+        path, size = self.paths[row], stamp[0]
+        if size > MAX_FILE_BYTES:
+            raise DataError(f"At {size:,} bytes it is past the limit of {MAX_FILE_BYTES:,} for one image.")
         try:
-            if member := self.members.get(path):
-                _check_file_size(member.size)
-                return member.read()
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than the read)
-                return file.read(_check_file_size(os.fstat(file.fileno()).st_size))
-        except (OSError, ValueError) as problem:
-            raise DataError(f"{getattr(problem, 'strerror', None) or problem}.") from None
+            member = self.members.get(path)
+            return member.read() if member else _read_file(path, size)
+        except OSError as problem:
+            raise DataError(f"{problem.strerror}.") from None
 
     def _call_reader(self, row: int) -> Picture:
         assert self.read_fcn is not None
@@ -170,10 +186,15 @@ class Files(Source):
             raise DataError(f"read_fcn failed with {type(problem).__name__}: {problem}") from problem
 
 
-def _check_file_size(size: int) -> int:
-    if size > MAX_FILE_BYTES:
-        raise DataError(f"At {size:,} bytes it is past the limit of {MAX_FILE_BYTES:,} for one image.")
-    return size
+def _read_file(path: str, size: int) -> bytes:
+    """Half the system calls of Path.read_bytes. A pipe has no size, and would never open."""
+    if not size:
+        return b""
+    descriptor = os.open(path, _READ_BYTES)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
 
 
 def is_pillow(value: object) -> bool:

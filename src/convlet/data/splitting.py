@@ -35,7 +35,7 @@ def split_quotas(sizes: Numbers, parts: Sequence[Any]) -> Numbers:
         )
     else:
         cuts = np.tile(totals, (len(sizes), 1))
-    return np.diff(cuts.astype(np.int64), prepend=0, append=sizes[:, None])
+    return np.diff(cuts, prepend=0, append=sizes[:, None]).astype(np.int64)
 
 
 def fold_quotas(sizes: Numbers, folds: int) -> Numbers:

@@ -1,0 +1,37 @@
+"""Rows of results for terminals and spreadsheets, in which users' names stay text."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from convlet.data.wording import printable, some
+
+_FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)(\s*[=+@-]|[\t\r])")
+
+
+def listed(names: Iterable[object]) -> str:
+    """Quoted class names for a message, cut short where there are many."""
+    return some((repr(str(name)) for name in names), 20)
+
+
+def aligned(rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """Lines of columns: the first `left` are aligned to the left, and the others to the right."""
+    from rich.cells import cell_len  # East Asian characters are two cells wide
+
+    cells = [[printable(value) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(position: int, text: str) -> str:
+        padding = " " * (widths[position] - cell_len(text))
+        return text + padding if position < left else padding + text
+
+    return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
+
+
+def write_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    csv.writer(file).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in rows
+    )

@@ -1,0 +1,40 @@
+"""The `convlet` command. Results go to standard output, and progress and errors to standard error."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from convlet.cli.results import classify, evaluate, summary
+from convlet.cli.training import demo, train
+from convlet.errors import ConvletError
+from convlet.training.progress import say
+
+app = App(
+    name="convlet",
+    help="Train and run convolutional image networks, fast, on an ordinary CPU.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    result_action="return_value",
+)
+_COMMANDS: list[Callable[..., int | None]] = [demo, train, classify, evaluate, summary]
+for position, command in enumerate(_COMMANDS):
+    app.command(sort_key=position)(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gets one line, and no traceback."""
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+        return int(status or 0)
+    except CycloptsError as problem:
+        say(f"convlet: {' '.join(str(problem).split())} See --help.")
+        return 2
+    except ConvletError as problem:
+        say(f"convlet: {' '.join(map(str.strip, str(problem).splitlines()))}")
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has had enough; Python must not flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

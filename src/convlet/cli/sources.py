@@ -1,0 +1,57 @@
+"""What a NETWORK argument can be: a built-in name, a Python file, or a saved model."""
+
+import runpy
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from convlet import Layer, Network, TrainingOptions, load
+from convlet.architectures import BUILT_IN
+from convlet.checks import suggestion
+from convlet.errors import OptionError
+
+HELP = (
+    f"A built-in network ({', '.join(BUILT_IN)}), a FILE.py that defines `layers` and optionally `options`, "
+    "or a saved model."
+)
+Size = tuple[int, int, int]
+
+
+class Source(NamedTuple):
+    layers: list[Layer] | Network
+    options: TrainingOptions = TrainingOptions()
+
+
+def open_source(
+    name: str, input_size: Size | None, fit: Callable[[Size], Size] = lambda usual: usual
+) -> Source:
+    """A built-in network with no `input_size` takes the size that `fit` makes of its usual one."""
+    if name in BUILT_IN:
+        build = BUILT_IN[name]
+        return Source(build(input_size or fit(build()[0].output_shape())))
+    path = Path(name)
+    if not path.suffix and not path.is_file():
+        raise OptionError(
+            f"There is no built-in network or file called {name!r}. {suggestion(name, BUILT_IN)}"
+        )
+    if input_size:
+        raise OptionError(f"--input-size is for built-in networks, and {name} has its own. Leave it out.")
+    return _run_script(path) if path.suffix.lower() == ".py" else Source(load(path))
+
+
+def _run_script(path: Path) -> Source:
+    try:
+        names = runpy.run_path(str(path))
+    except Exception as problem:  # the user's own code can raise anything
+        frames = traceback.extract_tb(problem.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise OptionError(
+            f"{path}{lines[-1] if lines else ''}: {type(problem).__name__}: {problem}"
+        ) from None
+    if "layers" not in names:
+        raise OptionError(f"{path} must define a list called `layers`.")
+    source = Source(*(names[name] for name in Source._fields if name in names))
+    if not isinstance(source.options, TrainingOptions):
+        raise OptionError(f"In {path}, `options` must be a TrainingOptions.")
+    return source

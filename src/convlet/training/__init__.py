@@ -1,0 +1,1 @@
+"""Options, and the one loop that trains on any engine."""

@@ -1,0 +1,159 @@
+"""A run's folder: claiming it, keeping its checkpoint, and checking that a resumed run is the same run."""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from convlet.errors import ModelFileError, OptionError
+from convlet.files import cache_folder
+from convlet.formats import native
+from convlet.history import History
+from convlet.layers.initializers import Floats
+from convlet.model import Model
+from convlet.training.job import Job
+from convlet.training.options import OPTIONS, TrainingOptions
+from convlet.training.progress import say
+
+CHECKPOINT = "checkpoint.safetensors"
+DESCRIPTION = "run.txt"  # for people to read; creating it claims the folder
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """All that a run needs to go on. `best` is the weights at the best validation, where those are kept."""
+
+    model: Model
+    history: History
+    solver_state: Mapping[str, Floats]
+    best: Mapping[str, Floats]
+
+
+def check_unclaimed(options: TrainingOptions) -> None:
+    """Refuse another run's folder, before any time goes into reading images."""
+    if options.run_dir is not None and not options.resume:
+        folder = Path(options.run_dir)
+        try:
+            claimed = any((folder / name).exists() for name in (CHECKPOINT, DESCRIPTION))
+        except OSError as problem:
+            raise _unusable(folder, problem) from None
+        if claimed:
+            raise _claimed(folder)
+
+
+class RunFolder:
+    """`run_dir`, or else a folder in the cache that is made when the first checkpoint is due."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.in_use = job.options.run_dir is not None
+        fresh_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        self.path = Path(job.options.run_dir or cache_folder("runs") / fresh_name)
+
+    def open(self) -> Checkpoint | None:
+        """Claim `run_dir`, and return the checkpoint to resume from, if there is one."""
+        if not self.in_use:
+            return None
+        try:
+            self._claim()
+        except OSError as problem:
+            raise _unusable(self.path, problem) from None
+        native.check_writable(self.path / CHECKPOINT)
+        if not self._job.options.resume:
+            return None
+        if not (self.path / CHECKPOINT).exists():
+            say(f"There is no checkpoint in {self.path} yet, so training starts from the beginning.")
+            return None
+        return self._read()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """A failure, such as a full disk, is reported and leaves the earlier checkpoint and the run alive."""
+        groups = {"solver": checkpoint.solver_state, "best": checkpoint.best}
+        contents = native.Contents(checkpoint.model, checkpoint.history, self._identity, groups)
+        try:
+            if not self.in_use:
+                self._claim()
+                self.in_use = True
+                say(
+                    f"Keeping checkpoints. To continue this run, add: run_dir={str(self.path)!r}, resume=True"
+                )
+            native.write(self.path / CHECKPOINT, contents)
+        except (OSError, ModelFileError) as problem:
+            say(f"Iteration {len(checkpoint.history):,} has no checkpoint. {problem}")
+
+    def _claim(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        layers = "".join(f"    {layer!r},\n" for layer in self._job.model.graph.layers)
+        try:
+            with (self.path / DESCRIPTION).open("x", encoding="utf-8") as file:
+                file.write(f"layers = [\n{layers}]\noptions = {self._job.options!r}\n")
+        except FileExistsError:
+            if not self._job.options.resume:
+                raise _claimed(self.path) from None
+
+    def _read(self) -> Checkpoint:
+        contents = native.read(self.path / CHECKPOINT)
+        if contents.run is None or contents.history is None:
+            raise ModelFileError(
+                f"{self.path / CHECKPOINT} is a model, not a checkpoint. Choose another run_dir."
+            )
+        earlier, now = contents.run, self._identity
+        changes = [
+            f"{name} (it was {earlier.get(name)!r})" if name in OPTIONS else name
+            for name in now
+            if earlier.get(name) != now[name]
+        ]
+        if changes:
+            raise OptionError(
+                f"Cannot resume the run in {self.path}, because of a change to {'; '.join(changes)}. "
+                "Undo the change, or start a new run in another run_dir."
+            )
+        if len(contents.history) > self._job.schedule.iterations:
+            raise OptionError(
+                f"The run in {self.path} has done {len(contents.history):,} iterations, and these options "
+                f"ask for {self._job.schedule.iterations:,}. Raise max_epochs or max_iterations."
+            )
+        groups = contents.groups
+        return Checkpoint(contents.model, contents.history, groups.get("solver", {}), groups.get("best", {}))
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        """Everything that decides the result, under the words that name it to the user."""
+        job, options = self._job, self._job.options
+        settings = {name: getattr(options, name) for name, option in OPTIONS.items() if option.shapes_result}
+        del settings["validation_data"], settings["output_network"], settings["objective_metric_name"]
+        stretches = options.learn_rate_schedule in ("cosine", "one-cycle")
+        identity = {
+            **settings,
+            "output_network or objective_metric_name": options.keeps_best and options.objective,
+            "the run's length, which shapes its schedule": job.schedule.iterations if stretches else None,
+            "the layers": native.describe_layers(job.model.graph),
+            "the first weights": _digest(job.model.weights[key] for key in job.learnables),
+            "the classes": None if job.model.classes is None else list(map(str, job.model.classes)),
+            "the training images or labels": _digest(job.training),
+            "the validation images or labels": job.validation and _digest(job.validation),
+        }
+        return dict(json.loads(json.dumps(identity)))  # as it reads back: tuples become lists
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.ravel().data)
+    return digest.hexdigest()
+
+
+def _claimed(folder: Path) -> OptionError:
+    return OptionError(
+        f"{folder} already holds a run. Continue it with resume=True, or choose another run_dir."
+    )
+
+
+def _unusable(folder: Path, problem: OSError) -> ModelFileError:
+    return ModelFileError(f"Cannot keep a run in {folder}: {problem.strerror}. Choose another run_dir.")

@@ -1,0 +1,227 @@
+"""Everything that a run needs, checked and made ready before its first step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convlet.analysis.evaluation import as_responses, class_numbers
+from convlet.analysis.tables import listed
+from convlet.data import (
+    ImageDatastore,
+    as_datastore,
+    check_for_training,
+    check_pixel_range,
+    input_statistics,
+    load_samples,
+)
+from convlet.engines.interface import Images, Recipe, Targets
+from convlet.errors import DataError, LayerError, OptionError
+from convlet.graph import Graph
+from convlet.layers import BatchNormalization, Layer
+from convlet.model import Model
+from convlet.training.options import TrainingOptions
+from convlet.training.progress import say
+from convlet.training.schedule import Schedule
+
+
+class Examples(NamedTuple):
+    images: Images
+    targets: Targets
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`model` is where training starts. A validation target of -1 is a class that the model lacks."""
+
+    model: Model
+    options: TrainingOptions
+    recipe: Recipe
+    schedule: Schedule
+    training: Examples
+    validation: Examples | None
+
+    @property
+    def metric(self) -> str:
+        return _metric(self.model.graph)
+
+    @property
+    def learnables(self) -> list[str]:
+        return [key for key, parameter in self.model.graph.parameters.items() if parameter.learnable]
+
+
+def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions) -> Job:
+    """Check the layers, labels and options first, and only then read the images."""
+    outline = start.graph if isinstance(start, Model) else Graph.build(start, outputs=1)
+    _check_trainable(outline, options)
+    regression = outline.task == "regression"
+    datastore = as_datastore(data, outline.input, regression=regression)
+    notes = check_for_training(datastore, regression=regression)
+    schedule = Schedule(options, len(datastore))
+    model = _first_model(start, datastore, outline, options.seed)
+    _check_batch_size(model.graph, schedule.batch_size)
+    targets = _targets(datastore, model)
+    recipe = _recipe(options, model, targets)
+
+    layer = model.graph.input
+    held_out = None
+    if options.validation_data is not None:
+        held_out = labelled(options.validation_data, outline, "Validation")
+        held_out_targets = _validation_targets(held_out, model)
+
+    for note in notes if options.class_weights is None else ():
+        say(note)
+    samples = load_samples(datastore, layer, threads=options.threads, report=say)
+    if isinstance(start, Model) and not options.reset_input_normalization:
+        check_pixel_range(samples, model.brightest)
+        model = replace(model, brightest=max(model.brightest, samples.brightest))
+    else:
+        given = outline.input
+        roles = [
+            r for r in given.statistics if options.reset_input_normalization or getattr(given, r) is None
+        ]
+        measured = input_statistics(samples, layer) if roles else {}
+        statistics = {f"{layer.name}.{role}": measured[role] for role in roles}
+        model = replace(model, weights={**model.weights, **statistics}, brightest=samples.brightest)
+
+    validation = None
+    if held_out is not None:
+        held_out_samples = load_samples(held_out, layer, threads=options.threads)
+        check_pixel_range(held_out_samples, model.brightest)
+        validation = Examples(held_out_samples.images, held_out_targets)
+    return Job(model, options, recipe, schedule, Examples(samples.images, targets), validation)
+
+
+def labelled(data: Any, graph: Graph, purpose: str) -> ImageDatastore:
+    """Data as a datastore that is sure to have images and labels."""
+    datastore = as_datastore(data, graph.input, regression=graph.task == "regression")
+    if not len(datastore):
+        raise DataError(f"{purpose} needs images, and was given none.")
+    datastore.require_labels()
+    if graph.task != "regression" and datastore.classes is None:
+        raise DataError(f"{purpose} of a classifier needs classes: whole numbers, text or one-hot rows.")
+    return datastore
+
+
+def _metric(graph: Graph) -> str:
+    return "rmse" if graph.task == "regression" else "accuracy"
+
+
+def _check_trainable(graph: Graph, options: TrainingOptions) -> None:
+    if graph.task is None:
+        raise LayerError(
+            f"The network ends with {type(graph.output.layer).__name__}, so it has no loss to minimize. "
+            "End it with Softmax() to classify, or Regression() to predict numbers."
+        )
+    if not any(parameter.learn_rate_factor for parameter in graph.parameters.values()):
+        raise LayerError("No layer can learn. Add one with weights, or give one a learn-rate factor above 0.")
+    if options.objective not in ("loss", _metric(graph)):
+        raise OptionError(
+            f"{graph.task.capitalize()} has no {options.objective}. Judge by loss or {_metric(graph)}."
+        )
+    for name in ("class_weights", "label_smoothing"):
+        if graph.task == "regression" and getattr(options, name):
+            raise OptionError(
+                f"{name} is for classification, and this network ends with Regression. Leave it out."
+            )
+
+
+def _check_batch_size(graph: Graph, batch_size: int) -> None:
+    for node in graph.nodes:
+        measures = isinstance(node.layer, BatchNormalization) and not node.layer.keep_statistics
+        if measures and batch_size * node.shape.height * node.shape.width == 1:
+            raise LayerError(
+                f"Layer {node.name!r} would normalize one value by itself, which erases it. "
+                "Use a mini_batch_size of 2 or more, or remove the layer."
+            )
+
+
+def _first_model(
+    start: Sequence[Layer] | Model, datastore: ImageDatastore, outline: Graph, seed: int
+) -> Model:
+    if outline.task == "regression":
+        responses = datastore.require_labels().size // len(datastore)
+        return start if isinstance(start, Model) else Model.initialize(Graph.build(start, responses), seed)
+    if isinstance(start, Model) and start.classes is not None:
+        return start
+
+    classes = datastore.classes
+    assert classes is not None
+    graph = start.graph if isinstance(start, Model) else Graph.build(start, len(classes))
+    if graph.output.shape.size != len(classes):
+        raise LayerError(
+            f"The network has {graph.output.shape.size} outputs, but the data has {len(classes)} classes: "
+            f"{listed(classes)}. Make the last FullyConnected size {len(classes)}, or leave its size out."
+        )
+    return (
+        replace(start, classes=classes)
+        if isinstance(start, Model)
+        else Model.initialize(graph, seed, classes)
+    )
+
+
+def _targets(datastore: ImageDatastore, model: Model) -> Targets:
+    targets, unknown = _matched(datastore, model)
+    if len(unknown):
+        raise DataError(
+            f"The network has no class {listed(unknown)}; its classes are {listed(_classes(model))}. "
+            "Rename or remove those images, or train from a list of layers."
+        )
+    return targets
+
+
+def _validation_targets(datastore: ImageDatastore, model: Model) -> Targets:
+    targets, unknown = _matched(datastore, model)
+    if len(unknown) and (targets < 0).all():
+        raise DataError(
+            f"The validation classes, {listed(unknown)}, are none of the training classes, "
+            f"{listed(_classes(model))}. Give them the same names."
+        )
+    if len(unknown):
+        count = (targets < 0).sum()
+        say(f"Training has no class {listed(unknown)}, so {count:,} validation images count as wrong.")
+    return targets
+
+
+def _matched(datastore: ImageDatastore, model: Model) -> tuple[Targets, list[Any]]:
+    """The targets, and the labels that match no class."""
+    labels = datastore.require_labels()
+    if model.classes is None:
+        return as_responses(labels, model.graph.output.shape.size), []
+    targets = class_numbers(labels, model.classes)
+    return targets, sorted(set(labels[targets < 0].tolist()))
+
+
+def _classes(model: Model) -> list[str]:
+    return [] if model.classes is None else list(map(str, model.classes.tolist()))
+
+
+def _recipe(options: TrainingOptions, model: Model, targets: Targets) -> Recipe:
+    return Recipe(
+        solver=options.make_solver(),
+        l2_regularization=options.l2_regularization,
+        gradient_threshold=options.gradient_threshold,
+        gradient_threshold_method=options.gradient_threshold_method or "l2norm",
+        class_weights=options.class_weights
+        and _class_weights(options.class_weights, _classes(model), targets),
+        label_smoothing=options.label_smoothing,
+        seed=options.seed,
+    )
+
+
+def _class_weights(given: Any, classes: list[str], targets: Targets) -> tuple[float, ...]:
+    if given == "balanced":  # every class that has images weighs the same, and the average image weighs 1
+        counts = np.bincount(targets, minlength=len(classes)).tolist()
+        return tuple(
+            len(targets) / (int(np.count_nonzero(counts)) * count) if count else 1.0 for count in counts
+        )
+    if isinstance(given, dict):
+        if strays := sorted(given.keys() - set(classes)):
+            raise OptionError(f"class_weights names {listed(strays)}, but the classes are {listed(classes)}.")
+        return tuple(given.get(name, 1.0) for name in classes)
+    if len(given) != len(classes):
+        raise OptionError(
+            f"class_weights has {len(given)} values, but there are {len(classes)} classes: {listed(classes)}."
+        )
+    return tuple(given)

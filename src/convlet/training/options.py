@@ -1,0 +1,281 @@
+"""Training options, defined once: the class, the command's flags and their help all come from here."""
+
+# ruff: noqa: RUF009 (_option makes a dataclass field, not a shared default)
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal, Self, get_args, get_origin
+
+import numpy as np
+
+from convlet.checks import Settings, is_number
+from convlet.errors import OptionError
+from convlet.solvers import Adam, RmsProp, Sgdm, Solver
+
+SOLVERS: dict[str, Any] = {"sgdm": Sgdm, "adam": Adam, "rmsprop": RmsProp}
+
+
+@dataclass(frozen=True)
+class Need:
+    """What must be true of the other options for an option to have any effect."""
+
+    words: str
+    is_met: Callable[["TrainingOptions"], object]
+
+
+@dataclass(frozen=True)
+class Option:
+    """The definition of one option. A `default` that is a dict gives one for each solver that uses it."""
+
+    default: Any
+    help: str
+    needs: Need | None = None
+    limits: Mapping[str, float] = field(default_factory=dict)
+    shapes_result: bool = True  # whether a resumed run must keep its value
+
+
+def _option(
+    default: Any, help: str, needs: Need | None = None, *, free: bool = False, **limits: float
+) -> Any:
+    return field(default=None, metadata={"option": Option(default, help, needs, limits, not free)})
+
+
+_PIECEWISE = Need('learn_rate_schedule="piecewise"', lambda self: self.learn_rate_schedule == "piecewise")
+_CLIPPING = Need("a gradient_threshold", lambda self: self.gradient_threshold)
+_VALIDATION = Need("validation_data", lambda self: self.validation_data is not None)
+_JUDGING = Need(
+    'validation_patience or output_network="best-validation"',
+    lambda self: self.validation_patience or self.output_network == "best-validation",
+)
+_VERBOSE = Need("verbose=True", lambda self: self.verbose)
+_RUN_DIR = Need("a run_dir", lambda self: self.run_dir is not None)
+_CHECKPOINTS = Need("a checkpoint_frequency", lambda self: self.checkpoint_frequency)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainingOptions(Settings):
+    """How to train. An option left out, or None, is unset and takes its default; `given` has the others.
+
+    An option that could have no effect, such as `momentum` with adam, is refused, and reads as None.
+    """
+
+    solver: Literal["sgdm", "adam", "rmsprop"] = _option("sgdm", "The rule that updates the weights.")
+    _: KW_ONLY
+    initial_learn_rate: float = _option(
+        {"sgdm": 0.01, "adam": 0.001, "rmsprop": 0.001},
+        "The learning rate, or a schedule's highest.",
+        above=0,
+    )
+    momentum: float | None = _option(
+        {"sgdm": 0.9}, "The share of the previous step that carries over.", least=0, below=1
+    )
+    gradient_decay_factor: float | None = _option(
+        {"adam": 0.9}, "The decay of the average gradient.", least=0, below=1
+    )
+    squared_gradient_decay_factor: float | None = _option(
+        {"adam": 0.999, "rmsprop": 0.9}, "The decay of the average squared gradient.", least=0, below=1
+    )
+    epsilon: float | None = _option(
+        {"adam": 1e-8, "rmsprop": 1e-8}, "Added to the root of the average squared gradient.", above=0
+    )
+
+    max_iterations: int | None = _option(None, "Stop after this many iterations.", free=True)
+    max_epochs: int | None = _option(
+        30, "Stop after this many passes over the data; no limit if only max_iterations is given.", free=True
+    )
+    mini_batch_size: int = _option(128, "The number of images in each iteration.")
+    shuffle: Literal["every-epoch", "once", "never"] = _option("every-epoch", "When to mix the images.")
+    seed: int = _option(0, "Decides the first weights, the order of images, and dropout.", least=0)
+
+    learn_rate_schedule: Literal["none", "piecewise", "cosine", "one-cycle"] = _option(
+        "none", "How the learning rate changes during the run."
+    )
+    learn_rate_drop_factor: float | None = _option(
+        0.1, "What a piecewise schedule multiplies the rate by.", _PIECEWISE, least=0
+    )
+    learn_rate_drop_period: int | None = _option(10, "The epochs between piecewise drops.", _PIECEWISE)
+
+    l2_regularization: float = _option(1e-4, "Weight decay, added to the gradient.", least=0)
+    gradient_threshold: float | None = _option(None, "Clip gradients above this size.", above=0)
+    gradient_threshold_method: Literal["l2norm", "global-l2norm", "absolute-value"] | None = _option(
+        "l2norm", "Clip each array's norm, their joint norm, or each value.", _CLIPPING
+    )
+    class_weights: Any = _option(
+        None, 'Weights of the classes in the loss: "balanced", a list in class order, or a dict by class.'
+    )
+    label_smoothing: float = _option(
+        0.0, "The share of each target that is spread over all the classes.", least=0, below=1
+    )
+    reset_input_normalization: bool = _option(
+        False, "Measure the input statistics even where the layer or network already has them."
+    )
+
+    validation_data: Any = _option(None, "Labelled images that are scored during training, not learned from.")
+    validation_frequency: int | None = _option(50, "The iterations between validations.", _VALIDATION)
+    validation_patience: int | None = _option(
+        None,
+        "Stop after this many validations in a row that are no better than the best.",
+        _VALIDATION,
+        free=True,
+    )
+    output_network: Literal["auto", "last-iteration", "best-validation", "best-validation-loss"] = _option(
+        "auto", "Which iteration's network to return; auto is the last."
+    )
+    objective_metric_name: Literal["loss", "accuracy", "rmse"] | None = _option(
+        "loss", "The validation figure that patience and best-validation judge by.", _JUDGING
+    )
+
+    verbose: bool = _option(True, "Print a table of progress, and in a terminal a progress bar.", free=True)
+    verbose_frequency: int | None = _option(
+        50, "The iterations between rows of the table.", _VERBOSE, free=True
+    )
+    plots: Literal["none", "training-progress"] = _option(
+        "none", "training-progress shows the progress bar, whatever verbose is.", free=True
+    )
+    output_fcn: Any = _option(
+        None, "A function, or a list of them, given a TrainingInfo at each iteration; True stops.", free=True
+    )
+
+    run_dir: str | os.PathLike[str] | None = _option(None, "The folder for this run's checkpoint.", free=True)
+    resume: bool = _option(False, "Continue the run in run_dir, if it has begun.", free=True)
+    checkpoint_frequency: int | None = _option(
+        None, "Checkpoint this often, as well as every minute and at the end.", _RUN_DIR, free=True
+    )
+    checkpoint_frequency_unit: Literal["epoch", "iteration"] | None = _option(
+        "epoch", "What checkpoint_frequency counts.", _CHECKPOINTS, free=True
+    )
+
+    execution_environment: Literal["auto", "cpu"] = _option("auto", "The hardware to train on.", free=True)
+    threads: int | None = _option(None, "The most threads to use; by default, one for each core.", free=True)
+
+    def __post_init__(self) -> None:
+        for name in ("gradient_threshold", "validation_patience"):  # MATLAB writes "no limit" as Inf
+            if is_number(getattr(self, name)) and getattr(self, name) == math.inf:
+                self._set(name, None)
+        self._set("_given", tuple(name for name in OPTIONS if getattr(self, name) is not None))
+        for name, option in OPTIONS.items():  # in order, as each may depend on those above it
+            self._settle(name, option)
+        self._check_together()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that were set, even if to their defaults."""
+        return {name: getattr(self, name) for name in vars(self)["_given"]}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these options changed. None unsets an option, and the unset ones stay unset."""
+        return type(self)(**{**self.given, **changes})
+
+    def make_solver(self) -> Solver:
+        kind = SOLVERS[self.solver]
+        solver: Solver = kind(**{item.name: getattr(self, item.name) for item in fields(kind)})
+        return solver
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.output_network.startswith("best")
+
+    @property
+    def objective(self) -> str:
+        return self.objective_metric_name or "loss"
+
+    def __repr__(self) -> str:
+        """Code that makes these options again, with a variable's name standing for data or a function."""
+        words = [repr(self.solver)] if "solver" in self.given else []
+        for name, value in self.given.items():
+            if name != "solver":
+                is_object = name in ("validation_data", "output_fcn") and not isinstance(value, str)
+                words.append(f"{name}={name if is_object else repr(value)}")
+        return f"TrainingOptions({', '.join(words)})"
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both train alike. Data is the same only if it is the same object."""
+        return isinstance(other, TrainingOptions) and all(
+            self.validation_data is other.validation_data
+            if name == "validation_data"
+            else getattr(self, name) == getattr(other, name)
+            for name in OPTIONS
+        )
+
+    def _settle(self, name: str, option: Option) -> None:
+        default, lacking = option.default, None
+        if isinstance(default, dict):
+            if self.solver not in default:
+                lacking = f"the {' or '.join(default)} solver, not {self.solver}"
+            default = default.get(self.solver)
+        elif option.needs and not option.needs.is_met(self):
+            lacking = option.needs.words
+        if getattr(self, name) is not None:
+            self._check(name, option)
+            if lacking:
+                raise OptionError(
+                    f"TrainingOptions: {name} needs {lacking}. Change that, or leave {name} out."
+                )
+        elif not lacking and not (name == "max_epochs" and self.max_iterations):
+            self._set(name, default)
+
+    def _check(self, name: str, option: Option) -> None:
+        kind = option_type(name)
+        if get_origin(kind) is Literal:
+            self._check_choice(name, get_args(kind))
+        elif kind is bool:
+            self._check_flag(name)
+        elif kind is int:
+            self._check_whole(name, int(option.limits.get("least", 1)))
+        elif kind is float:
+            self._check_number(name, **option.limits)
+        elif name == "class_weights":
+            self._check_class_weights()
+        elif name == "output_fcn":
+            functions = self.output_fcn if isinstance(self.output_fcn, list | tuple) else [self.output_fcn]
+            if not all(map(callable, functions)):
+                raise self._refusal(name, "a function or a list of functions")
+            self._set(name, tuple(functions))
+        elif name == "run_dir":
+            if not isinstance(self.run_dir, str | os.PathLike) or not os.fspath(self.run_dir):
+                raise self._refusal(name, "a folder's path")
+            self._set(name, os.fspath(self.run_dir))
+
+    def _check_class_weights(self) -> None:
+        given = (
+            self.class_weights.tolist() if isinstance(self.class_weights, np.ndarray) else self.class_weights
+        )
+        if isinstance(given, str):
+            self._check_choice("class_weights", ["balanced"])
+            return
+        values = list(given.values()) if isinstance(given, Mapping) else given
+        if not (isinstance(values, list | tuple) and values and all(_is_weight(value) for value in values)):
+            raise self._refusal("class_weights", '"balanced", or a list or dict of numbers above 0')
+        weights = tuple(map(float, values))
+        by_class = isinstance(given, Mapping)
+        self._set("class_weights", dict(zip(map(str, given), weights, strict=True)) if by_class else weights)
+
+    def _check_together(self) -> None:
+        if self.learn_rate_drop_factor is not None and self.learn_rate_drop_factor > 1:
+            raise self._refusal("learn_rate_drop_factor", "from 0 to 1")
+        if self.resume and self.run_dir is None:
+            raise OptionError("TrainingOptions: resume=True needs the run_dir of the run to continue.")
+        if self.keeps_best and self.validation_data is None:
+            raise OptionError(
+                f"TrainingOptions: output_network={self.output_network!r} needs validation_data."
+            )
+        if self.output_network == "best-validation-loss" and self.objective != "loss":
+            raise OptionError(
+                f'TrainingOptions: output_network="best-validation-loss" cannot judge by '
+                f'{self.objective_metric_name}. Write output_network="best-validation".'
+            )
+
+
+def _is_weight(value: Any) -> bool:
+    return is_number(value) and 0 < value < math.inf
+
+
+def option_type(name: str) -> Any:
+    """An option's type, without the None that leaves it unset."""
+    kind = TrainingOptions.__annotations__[name]
+    return get_args(kind)[0] if type(None) in get_args(kind) else kind
+
+
+OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(TrainingOptions)}

@@ -1,0 +1,148 @@
+"""What a run tells its user. All of it goes to standard error."""
+
+import sys
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from convlet.data.wording import printable
+from convlet.history import History
+from convlet.training.schedule import Schedule
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_REDRAW_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class TrainingInfo:
+    """What an `output_fcn` is given. A figure that was not measured at this iteration is None."""
+
+    state: Literal["start", "iteration", "done"]
+    epoch: int
+    iteration: int
+    time_since_start: float
+    training_loss: float | None = None
+    training_accuracy: float | None = None
+    training_rmse: float | None = None
+    validation_loss: float | None = None
+    validation_accuracy: float | None = None
+    validation_rmse: float | None = None
+    base_learn_rate: float | None = None
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+class Display:
+    """The table of `verbose`, and the progress bar beneath it."""
+
+    def __init__(self, schedule: Schedule, metric: str) -> None:
+        self._schedule, self._options = schedule, schedule.options
+        title = "RMSE" if metric == "rmse" else metric
+        columns = {
+            "epoch": ("", "Epoch"),
+            "iteration": ("", "Iteration"),
+            "time_since_start": ("Time", " elapsed"),
+            f"training_{metric}": ("Batch", f"{title:>8}"),
+            f"validation_{metric}": ("Validation", title),
+            "training_loss": ("Batch", "    loss"),
+            "validation_loss": ("Validation", "loss"),
+            "base_learn_rate": ("Learning", "rate"),
+        }
+        validates = self._options.validation_data is not None
+        self._columns = {
+            name: head for name, head in columns.items() if validates or "validation" not in name
+        }
+        self._bar: Progress | None = None
+        self._drawn_at = 0.0
+        self._printed = 0
+
+    def start(self, info: TrainingInfo) -> None:
+        schedule, self._printed = self._schedule, info.iteration
+        if self._options.verbose:
+            say(
+                f"Training on the CPU: {schedule.count:,} images, {schedule.iterations:,} iterations "
+                f"of {schedule.batch_size:,}, {schedule.iterations_per_epoch:,} to an epoch."
+            )
+            for line in zip(*self._columns.values(), strict=True):
+                self._print(*line)
+        if self._options.plots != "none" or (self._options.verbose and sys.stderr.isatty()):
+            self._bar = _started_bar(info.iteration, schedule.iterations)
+
+    def update(self, info: TrainingInfo) -> None:
+        frequency = self._options.verbose_frequency
+        if frequency and (
+            info.iteration == 1 or info.iteration % frequency == 0 or info.validation_loss is not None
+        ):
+            self._print_row(info)
+        self._draw(info, time.monotonic() - self._drawn_at > _REDRAW_SECONDS)
+
+    def finish(self, info: TrainingInfo, history: History) -> None:
+        if self._options.verbose and info.iteration > self._printed:
+            self._print_row(info)
+        self._draw(info, now=False)
+        self.close()
+        if self._options.verbose:
+            say(f"Training finished: {history.stop_reason}.")
+            if history.output_network_iteration != len(history):
+                say(f"Returning the network of iteration {history.output_network_iteration:,}.")
+            if history.final_validation_accuracy is not None:
+                say(f"Final validation accuracy: {history.final_validation_accuracy:.2%}")
+            if history.final_validation_rmse is not None:
+                say(f"Final validation RMSE: {history.final_validation_rmse:.4g}")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, info: TrainingInfo, now: bool) -> None:
+        if self._bar is not None and info.iteration:
+            epochs = self._schedule.epoch_of(self._schedule.iterations)
+            words = f"Epoch {info.epoch}/{epochs}, loss {_figure('training_loss', info.training_loss)}"
+            self._bar.update(self._bar.task_ids[0], completed=info.iteration, description=words, refresh=now)
+            if now:
+                self._drawn_at = time.monotonic()
+
+    def _print_row(self, info: TrainingInfo) -> None:
+        self._printed = info.iteration
+        self._print(*(_figure(name, getattr(info, name)) for name in self._columns))
+
+    def _print(self, *cells: str) -> None:
+        widths = (max(map(len, head)) for head in self._columns.values())
+        say("  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)))
+
+
+def _figure(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    if name == "time_since_start":
+        minutes, seconds = divmod(int(value), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, int):
+        return str(value)
+    if name.endswith("accuracy"):
+        return f"{value:.2%}"
+    return f"{value:.4f}" if 1e-4 <= value < 1e3 else f"{value:.2e}"
+
+
+def _started_bar(done: int, total: int) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=Console(stderr=True),
+        auto_refresh=False,  # a drawing thread would compete with the engine's workers
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    bar.add_task("Starting", total=total, completed=done)
+    bar.start()
+    return bar

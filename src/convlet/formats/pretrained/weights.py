@@ -1,7 +1,6 @@
 """ImageNet weights for the well-known networks, from timm's safetensors files."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,16 +35,12 @@ _TORCH_ROLES = {
 }
 
 
-def _tell(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
 def pretrained_model(
     name: str,
     *,
     weights: str | os.PathLike[str] | None = None,
     input_size: tuple[int, ...] = (224, 224, 3),
-    report: Callable[[str], None] = _tell,
+    report: Callable[[str], None] = print,
 ) -> Model:
     """A network trained on ImageNet, whose classes are numbered from 0.
 

@@ -1,0 +1,61 @@
+"""What Convlet notes in the ONNX files that it writes, for deployers and for reading them again."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.formats.onnx.tracing import UnsupportedError
+from convlet.graph import Task
+from convlet.layers import ImageInput
+from convlet.model import Model
+
+FORMAT_VERSION = 1
+IMAGES = "images"
+PREPARED = "prepared"  # N x C x H x W at the input size, times pixel_scale, not yet normalized
+SCORES = "scores"
+_INPUT_SETTINGS = ("input_size", "pixel_scale", "crop", "name")
+
+
+@dataclass(frozen=True, eq=False)
+class Notes:
+    """What the nodes from PREPARED to SCORES do not say. The network is always read from those nodes."""
+
+    input: ImageInput  # without its normalization
+    task: Task | None
+    classes: NDArray[Any] | None
+    brightest: float
+
+
+def describe(model: Model) -> dict[str, str]:
+    notes = {
+        "format_version": FORMAT_VERSION,
+        "input": {key: getattr(model.graph.input, key) for key in _INPUT_SETTINGS},
+        "task": model.graph.task,
+        "brightest": float(model.brightest),
+    }
+    classes = {} if model.classes is None else {"classes": json.dumps(model.classes.tolist())}
+    return {**classes, "convlet": json.dumps(notes)}
+
+
+def read_notes(metadata: dict[str, str]) -> Notes | None:
+    """None for a file from another program."""
+    if "convlet" not in metadata:
+        return None
+    try:
+        notes = json.loads(metadata["convlet"])
+        if notes["format_version"] > FORMAT_VERSION:
+            raise UnsupportedError("a newer Convlet wrote it")
+        layer = ImageInput(**{key: notes["input"][key] for key in _INPUT_SETTINGS}, normalization="none")
+        classes = np.array(json.loads(metadata["classes"])) if "classes" in metadata else None
+        if (
+            notes["task"] not in ("classification", "regression", None)
+            or not 0 <= notes["brightest"] < math.inf
+        ):
+            raise ValueError("its task or pixel range is out of bounds")
+        return Notes(layer, notes["task"], classes, float(notes["brightest"]))
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as problem:
+        raise UnsupportedError(f"its metadata is damaged ({problem!r:.100})") from None

@@ -1,0 +1,159 @@
+"""A model as one ONNX file that takes raw pixels, kept only if ONNX Runtime agrees with Convlet."""
+
+import os
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from convlet.checks import suggestion
+from convlet.data.pixels import FULL_SCALE, Picture, Pixels, fractions, prepare
+from convlet.data.samples import Samples, check_pixel_range
+from convlet.engines import open_engine
+from convlet.errors import DataError, ModelFileError, OptionError
+from convlet.files import replacing
+from convlet.formats.onnx.emitting import OPSET, Emitter, emit_network, emit_preparation
+from convlet.formats.onnx.metadata import IMAGES, SCORES, describe
+from convlet.layers.initializers import Floats
+from convlet.model import Model
+
+_IR_VERSION = 8  # the oldest that goes with OPSET, so that the most runtimes take the file
+_MOST_BYTES = 2 * 10**9  # protobuf stops at 2 GiB
+_TOLERANCE = 1e-3
+
+
+def write_onnx(
+    model: Model, path: str | os.PathLike[str], *, pixels: str | None = None, any_size: bool = True
+) -> None:
+    """Write a file whose input "images" is N x H x W x C raw pixels, and whose output "scores" is N x K.
+
+    `pixels` is the input's type: "uint8", "uint16" or "float32". It defaults to "uint8", unless the model
+    learned from unscaled floats. With `any_size=False` the file takes only images of the network's
+    own size and channels, and so has no crop, resizing or colour conversion.
+    """
+    path, kind = Path(path).expanduser(), _pixel_type(model, pixels)
+    if sum(array.nbytes for array in model.weights.values()) > _MOST_BYTES:
+        raise ModelFileError(f"Cannot export {path}: an ONNX file holds at most 2 GB. Use a smaller network.")
+    try:
+        with replacing(path) as draft:
+            draft.write_bytes(_build(model, kind, any_size).SerializeToString())
+            if problem := _disagreement(model, draft, kind, any_size):
+                raise ModelFileError(f"{path} was not written: {problem}.")
+    except (OSError, ValueError) as problem:
+        raise ModelFileError(
+            f"Cannot write {path}: {getattr(problem, 'strerror', problem)}. "
+            "Give a file's name, in a folder that exists, has space and can be written."
+        ) from None
+
+
+def _pixel_type(model: Model, pixels: str | None) -> np.dtype[Any]:
+    kinds = {kind.name: kind for kind in FULL_SCALE}
+    integers = _takes_integers(model)
+    if pixels is None:
+        pixels = "uint8" if integers else "float32"
+    if not isinstance(pixels, str) or pixels not in kinds:
+        raise OptionError(f"pixels cannot be {pixels!r}. {suggestion(pixels, kinds)}")
+    if pixels != "float32" and not integers:
+        raise OptionError(
+            f"The network was trained on floats that reach {model.brightest:.4g}, and {pixels} pixels "
+            'would be scaled to 0..1. Use pixels="float32".'
+        )
+    return kinds[pixels]
+
+
+def _takes_integers(model: Model) -> bool:
+    try:
+        check_pixel_range(Samples(np.empty(0, np.uint8), brightest=1, integer=True), model.brightest)
+    except DataError:
+        return False
+    return True
+
+
+def _build(model: Model, kind: np.dtype[Any], any_size: bool) -> onnx.ModelProto:
+    emitter, layer = Emitter(), model.graph.input
+    emit_preparation(emitter, layer, kind, any_size)
+    emit_network(emitter, model)
+
+    sizes: list[int | str] = [*layer.input_size]
+    if any_size:
+        sizes = ["height", "width", "channels" if sizes[2] in (1, 3) else sizes[2]]
+    images = helper.make_tensor_value_info(
+        IMAGES,
+        helper.np_dtype_to_tensor_dtype(kind),
+        ["batch", *sizes],
+        "Raw pixels. Colours are red, green, blue.",
+    )
+    scores = helper.make_tensor_value_info(
+        SCORES, onnx.TensorProto.FLOAT, ["batch", model.graph.output.shape.size]
+    )
+    functions = emitter.functions
+    file = helper.make_model(
+        helper.make_graph(emitter.nodes, "network", [images], [scores], emitter.constants),
+        ir_version=_IR_VERSION,
+        opset_imports=[
+            helper.make_opsetid("", OPSET),
+            *(helper.make_opsetid(f.domain, 1) for f in functions),
+        ],
+        functions=functions,
+        producer_name="Convlet",
+        producer_version=version("convlet"),
+    )
+    helper.set_model_props(file, describe(model))
+    return file
+
+
+def _disagreement(model: Model, file: Path, kind: np.dtype[Any], any_size: bool) -> str | None:
+    """Why ONNX Runtime's scores from the file are not Convlet's, if they are not."""
+    import onnxruntime
+
+    layer, batches = model.graph.input, _probes(model, kind, any_size)
+    try:
+        session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+        actual = np.concatenate([session.run([SCORES], {IMAGES: batch})[0] for batch in batches])
+    except Exception as problem:  # its errors share no base class
+        return f"ONNX Runtime cannot run it ({problem})"
+    pictures = [picture for batch in batches for picture in batch]
+    if any_size:
+        pictures = [prepare(Picture(picture), layer) for picture in pictures]
+    expected = open_engine(model).predict(np.stack([fractions(picture) for picture in pictures]))
+    expected = expected.reshape(actual.shape)
+    if not np.isfinite(expected).all():
+        return "the network's scores are NaN or infinite. Train it again with a lower learning rate"
+    if model.graph.task == "classification":
+        # Probabilities near 0 and 1 would hide a difference that their logarithms show.
+        actual, expected = _logarithm(actual), _logarithm(expected)
+    gap, largest = abs(actual - expected).max(), abs(expected).max()
+    if not gap <= _TOLERANCE * max(largest, 1):
+        return (
+            f"ONNX Runtime's results differ from Convlet's by {gap:.3g} in {largest:.3g}. Please report this"
+        )
+    return None
+
+
+def _logarithm(scores: Floats) -> Floats:
+    return np.log(np.maximum(scores, np.float32(1e-30)))
+
+
+def _probes(model: Model, kind: np.dtype[Any], any_size: bool) -> list[Pixels]:
+    """Noise at the training images' levels: a batch that fits, then one larger and in other colours."""
+    layer, random = model.graph.input, np.random.default_rng(0)
+    height, width, channels = layer.input_size
+    shapes = [(3, height, width, channels)]
+    if any_size:
+        top, left, height, width = layer.crop or (0, 0, height, width)
+        other = {1: 3, 3: 1}.get(channels, channels)
+        shapes = [
+            (2, top + height, left + width, channels),
+            (1, top + height * 3 // 2 + 1, left + width + 3, other),
+        ]
+    low, high = 0.0, model.brightest
+    if layer.normalization == "zscore":
+        centre, spread = layer.centre_and_spread(model.arrays(model.graph.nodes[0]))
+        low, high = (centre - spread).min() / layer.pixel_scale, (centre + spread).max() / layer.pixel_scale
+    levels = [random.uniform(low, high, shape) for shape in shapes]
+    if kind.kind == "u":
+        levels = [batch.clip(0, 1) * FULL_SCALE[kind] for batch in levels]
+    return [batch.astype(kind) for batch in levels]

@@ -1,6 +1,7 @@
 """Engines run a model: predictions, gradients and updates."""
 
 from convlet.engines.interface import Engine, Recipe
+from convlet.graph import Graph
 from convlet.model import Model
 
 
@@ -9,3 +10,10 @@ def open_engine(model: Model, recipe: Recipe | None = None, threads: int | None 
     from convlet.engines.cpu.engine import CpuEngine  # LLVM loads on first use
 
     return CpuEngine(model, recipe or Recipe(), threads)
+
+
+def memory_needed(graph: Graph, batch_size: int) -> int:
+    """The bytes that training on the CPU plans for, apart from the images."""
+    from convlet.engines.cpu import engine
+
+    return engine.memory_needed(graph, batch_size)

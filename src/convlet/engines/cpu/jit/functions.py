@@ -1,0 +1,73 @@
+"""Elementary functions on vectors, to float32 accuracy. LLVM's own would call the C library.
+
+This module is the `math` that activation and solver formulas are given.
+"""
+
+import math
+from collections.abc import Sequence
+
+from convlet.engines.cpu.jit.vectors import Number, Vector, intrinsic, where
+
+__all__ = ["erf", "exp", "log", "maximum", "minimum", "sigmoid", "sqrt", "tanh", "where"]
+
+_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest whole number in the low bits
+_LN2_HIGH = 0.693359375  # few bits, so that its whole multiples are exact
+
+
+def maximum(x: Vector, other: Number) -> Vector:
+    """NaN in `x` passes through."""
+    return where(x < other, other, x)
+
+
+def minimum(x: Vector, other: Number) -> Vector:
+    """NaN in `x` passes through."""
+    return where(x > other, other, x)
+
+
+def sqrt(x: Vector) -> Vector:
+    return intrinsic("sqrt", x)
+
+
+def exp(x: Vector) -> Vector:
+    """2^n * e^r, where x = n ln 2 + r. Zero below -87.7, and held at e^88 above 88."""
+    x = minimum(maximum(x, -88.0), 88.0)
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    n = shifted - _ROUNDER
+    r = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
+    power = ((shifted.bits_as("i32") + 127) << 23).bits_as("float")
+    return _polynomial(r, [1 / math.factorial(k) for k in range(8)]) * power
+
+
+def log(x: Vector) -> Vector:
+    """n ln 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^n * m with m near 1. For x above zero."""
+    bits = x.bits_as("i32")
+    n = ((bits + (0x3F800000 - 0x3F3504F3)) >> 23) - 127  # steps at the square root of 2
+    m = (bits - (n << 23)).bits_as("float")
+    s = (m - 1) / (m + 1)
+    result = n.to("float") * math.log(2) + s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    return where(x < math.inf, result, x)
+
+
+def sigmoid(x: Vector) -> Vector:
+    return 1 / (1 + exp(-x))
+
+
+def tanh(x: Vector) -> Vector:
+    series = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    return where(abs(x) < 0.25, series, 2 * sigmoid(2 * x) - 1)  # the second form cancels near zero
+
+
+def erf(x: Vector) -> Vector:
+    """Abramowitz and Stegun 7.1.26, with an error below 1.5e-7."""
+    t = 1 / (1 + 0.3275911 * abs(x))
+    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    size = 1 - tail * exp(-(x * x))
+    return where(x < 0, -size, size)
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """Lowest power first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total

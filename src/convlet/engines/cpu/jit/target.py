@@ -1,0 +1,70 @@
+"""The processor that code is generated for, and how many of its cores this process may use."""
+
+import functools
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from convlet.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    processor: str
+    features: str
+    lanes: int  # floats in a vector register
+    registers: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def lanes_for(self, channels: int) -> int:
+        """Vectors run along channels, and are narrower where there are few."""
+        return min(self.lanes, 1 << (channels - 1).bit_length())
+
+    def vectors_for(self, channels: int) -> int:
+        return -(-channels // self.lanes_for(channels))
+
+    def padded(self, channels: int) -> int:
+        return self.vectors_for(channels) * self.lanes_for(channels)
+
+
+def host() -> Target:
+    """This machine. CONVLET_VECTOR_WIDTH forces a width; LLVM splits vectors that are too wide."""
+    forced = os.environ.get("CONVLET_VECTOR_WIDTH")
+    if forced and forced not in ("4", "8", "16"):
+        raise OptionError(f"CONVLET_VECTOR_WIDTH must be 4, 8 or 16, but is {forced!r}.")
+    return replace(_detected(), lanes=int(forced)) if forced else _detected()
+
+
+@functools.cache
+def _detected() -> Target:
+    # Hypervisors mask features, so trust the flags. Without them the processor's name says nothing safe.
+    flags = llvm.get_host_cpu_features()
+    processor = llvm.get_host_cpu_name() if flags else "generic"
+    target = Target(llvm.get_process_triple(), processor, flags.flatten(), lanes=4, registers=32)
+    if not target.is_x86 or flags.get("avx512f"):
+        return replace(target, lanes=16) if target.is_x86 else target
+    return replace(target, lanes=8 if flags.get("avx") else 4, registers=16)
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's CPU quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2 and v1
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores

@@ -1,0 +1,141 @@
+"""How filters lie in memory, and their mirror image for the backward pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convlet.engines.cpu.jit.emitter import current
+from convlet.engines.cpu.jit.indices import Int, least, less, loop, pieces, split, when
+from convlet.engines.cpu.jit.pointers import Pointer
+from convlet.engines.cpu.jit.runtime import Work
+from convlet.engines.cpu.jit.target import Target
+from convlet.engines.cpu.jit.vectors import transposed, where
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of, round_up
+from convlet.engines.cpu.kernels.multiply import panel_vectors
+from convlet.layers.initializers import Floats
+
+
+@dataclass(frozen=True)
+class Packing:
+    """[panel][tap row][tap column][channel][the panel's filters]: a tile reads straight through a panel."""
+
+    height: int
+    width: int
+    channels: int
+    filters: int
+    lanes: int
+    panel_vectors: int
+
+    @classmethod
+    def of(cls, target: Target, height: int, width: int, channels: int, filters: int) -> "Packing":
+        return cls(
+            height, width, channels, filters, target.lanes_for(filters), panel_vectors(target, filters)
+        )
+
+    @property
+    def rows(self) -> int:
+        return self.height * self.width * self.channels
+
+    @property
+    def vectors(self) -> int:
+        return count_of(self.filters, self.lanes)
+
+    @property
+    def panel_width(self) -> int:
+        return self.panel_vectors * self.lanes
+
+    @property
+    def panel_count(self) -> int:
+        return count_of(self.vectors, self.panel_vectors)
+
+    @property
+    def size(self) -> int:
+        return round_up(self.panel_count * self.rows * self.panel_width, LINE)
+
+    def row(self, y: Int, x: Int, channel: Int) -> Int:
+        return (y * self.width + x) * self.channels + channel
+
+    def offset(self, panel: Int, row: Int = 0) -> Int:
+        return (panel * self.rows + row) * self.panel_width
+
+    def panels(self, first: Int = 0, count: "Int | None" = None) -> Iterator[tuple[Int, int]]:
+        """The number and the vectors of each of these panels. The very last may be narrower."""
+        end = self.panel_count if count is None else first + count
+        whole, rest = divmod(self.vectors, self.panel_vectors)
+        for number in loop(first, least(end, whole)):
+            yield number, self.panel_vectors
+        for _ in when(bool(rest) and less(whole, end)):
+            yield whole, rest
+
+    def pack(self, matrix: Floats, packed: Floats) -> None:
+        """From [rows][filters]."""
+        for columns, panel in self._counterparts(matrix, packed):
+            panel[:] = columns
+
+    def unpack(self, packed: Floats, matrix: Floats) -> None:
+        for columns, panel in self._counterparts(matrix, packed):
+            columns[:] = panel
+
+    def _counterparts(self, matrix: Floats, packed: Floats) -> Iterator[tuple[Floats, Floats]]:
+        width, size = self.panel_width, self.rows * self.panel_width
+        for panel in range(self.panel_count):
+            columns = matrix[:, panel * width : (panel + 1) * width]
+            yield columns, packed[panel * size : (panel + 1) * size].reshape(-1, width)[:, : columns.shape[1]]
+
+
+@dataclass(frozen=True)
+class Filters:
+    packing: Packing
+    buffer: Buffer
+
+    def pointer(self, row: Int, number: Int) -> Pointer:
+        """The weight of one filter at one row."""
+        panel, column = split(number, self.packing.panel_width)
+        return self.buffer.pointer + (self.packing.offset(panel, row) + column)
+
+
+@dataclass(frozen=True)
+class Mirror(Kernel):
+    """target[y, x, f, c] = source[last_row - y * row_step, last_column - x * column_step, c, f].
+
+    A convolution with these filters carries a gradient from outputs back to inputs.
+    """
+
+    target: Filters
+    source: Filters
+    last_row: Setting
+    last_column: Setting
+    row_step: int
+    column_step: int
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.target.buffer,)
+
+    def parts(self, images: int) -> int:
+        return count_of(self.target.packing.panel_count, self._panels_per_part)
+
+    @property
+    def _panels_per_part(self) -> int:
+        packing = self.target.packing
+        return max(1, 8192 // (packing.rows * packing.panel_width))
+
+    def emit(self, work: Work) -> None:
+        new, old = self.target.packing, self.source.packing
+        side, first = min(new.lanes, old.lanes, 8, current().target.lanes), work.part * self._panels_per_part
+        for panel in loop(first, least(first + self._panels_per_part, new.panel_count)):
+            for tap in loop(new.height * new.width):
+                y, x = split(tap, new.width)
+                old_y, old_x = (
+                    self.last_row.index - y * self.row_step,
+                    self.last_column.index - x * self.column_step,
+                )
+                for number, count in pieces(old.filters, side):
+                    for block in loop(new.panel_width // side):
+                        channel = panel * new.panel_width + block * side
+                        rows = []
+                        for step in range(side):
+                            row = old.row(old_y, old_x, least(channel + step, old.channels - 1))
+                            loaded = self.source.pointer(row, number).load(side)
+                            rows.append(where(less(channel + step, old.channels), loaded, 0.0))
+                        for step, column in enumerate(transposed(rows)[:count]):
+                            self.target.pointer(new.row(y, x, number + step), channel).store(column)

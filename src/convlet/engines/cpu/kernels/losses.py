@@ -1,0 +1,112 @@
+"""The end of a network: its scores, and each image's loss with its gradient. Tensors are 1 x 1 x outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+
+from convlet.engines.cpu.jit.emitter import current
+from convlet.engines.cpu.jit.functions import exp, log, maximum, minimum
+from convlet.engines.cpu.jit.indices import Int, loop
+from convlet.engines.cpu.jit.runtime import Work
+from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, counting, where, whole
+from convlet.engines.cpu.kernels.base import Buffer, Kernel
+from convlet.engines.cpu.kernels.expressions import plus
+from convlet.engines.cpu.kernels.tensor import At, Tensor
+
+
+def _lanes(tensor: Tensor) -> int:
+    return current().target.lanes_for(tensor.shape.channels)
+
+
+def _places(tensor: Tensor, work: Work, image: Int) -> Iterator[At]:
+    for vector in loop(current().target.vectors_for(tensor.shape.channels)):
+        yield At(work, image, 0, 0, vector * _lanes(tensor), _lanes(tensor))
+
+
+def _peak_and_total(logits: Tensor, work: Work, image: Int) -> tuple[Vector, Vector]:
+    """The largest logit, and the sum of exp(logit - largest), in every lane."""
+    classes = logits.shape.channels
+    highest, total = Variable(constant(-inf, _lanes(logits))), Variable(constant(0, _lanes(logits)))
+    for at in _places(logits, work, image):
+        real = counting(at.channel, at.lanes) < classes
+        highest.set(maximum(highest.get(), where(real, logits.value(at), -inf)))
+    peak = highest.get().across_lanes(maximum)
+    for at in _places(logits, work, image):
+        total.add(at.masked(exp(logits.value(at) - peak), classes))
+    return peak, total.get().across_lanes(plus)
+
+
+@dataclass(frozen=True)
+class Probabilities(Kernel):
+    target: Tensor
+    logits: Tensor
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.target.buffer,)
+
+    def emit(self, work: Work) -> None:
+        for image in loop(work.count):
+            peak, total = _peak_and_total(self.logits, work, image)
+            for at in _places(self.logits, work, image):
+                self.target.store(at, exp(self.logits.value(at) - peak) / total)
+
+
+@dataclass(frozen=True)
+class Loss(Kernel):
+    """Writes the gradient of the batch's mean loss, and `results`: [image][its loss, whether it was right]."""
+
+    gradient: Tensor
+    results: Buffer
+    source: Tensor
+    targets: Buffer
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.gradient.buffer, self.results
+
+    def _report(self, image: Int, *results: Vector) -> None:
+        for column, result in enumerate(results):
+            (self.results.pointer + (2 * image + column)).store(result.shuffled([0]))
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """Of the softmax of `source`, against class numbers in i64."""
+
+    class_weights: Buffer
+    smoothing: float
+
+    def emit(self, work: Work) -> None:
+        logits, classes, lanes = self.source, self.source.shape.channels, _lanes(self.source)
+        for image in loop(work.count):
+            label = self.targets.pointer[image]
+            weight = (self.class_weights.pointer + label).broadcast(lanes)
+            peak, total = _peak_and_total(logits, work, image)
+            expected, choice = Variable(constant(0, lanes)), Variable(whole(classes, lanes))
+            for at in _places(logits, work, image):
+                numbers, shifted = counting(at.channel, lanes), logits.value(at) - peak
+                even = self.smoothing / classes
+                wanted = where(numbers.equals(whole(label, lanes)), 1 - self.smoothing + even, even)
+                expected.add(at.masked(wanted * shifted, classes))
+                choice.set(minimum(choice.get(), where(shifted.equals(0), numbers, classes)))
+                slope = (exp(shifted) / total - wanted) * (weight / whole(work.batch).to("float"))
+                self.gradient.store(at, at.masked(slope, classes))
+            right = choice.get().across_lanes(minimum).equals(whole(label, lanes))
+            self._report(image, weight * (log(total) - expected.get().across_lanes(plus)), right.to("float"))
+
+
+@dataclass(frozen=True)
+class HalfSquaredError(Loss):
+    """Against rows of floats, each padded like `source`."""
+
+    def emit(self, work: Work) -> None:
+        row_size = current().target.padded(self.source.shape.channels)
+        for image in loop(work.count):
+            wanted = self.targets.pointer + image * row_size
+            total = Variable(constant(0, _lanes(self.source)))
+            for at in _places(self.source, work, image):
+                error = self.source.value(at) - (wanted + at.channel).load(at.lanes)
+                total.add(error * error)
+                self.gradient.store(at, error / whole(work.batch).to("float"))
+            self._report(image, total.get().across_lanes(plus) * 0.5, constant(0, 1))

@@ -1,0 +1,166 @@
+"""From gradients to new weights. These kernels see flat arrays, and so serve any layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convlet.engines.cpu.jit import functions
+from convlet.engines.cpu.jit.emitter import current
+from convlet.engines.cpu.jit.indices import Int, ceiling, least, loop, when
+from convlet.engines.cpu.jit.runtime import Work
+from convlet.engines.cpu.jit.vectors import Variable, Vector, constant
+from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.expressions import plus
+from convlet.solvers import Solver
+
+_CHUNK = 8192  # values in one part
+
+
+def chunks_in(size: int) -> int:
+    return count_of(size, _CHUNK)
+
+
+@dataclass(frozen=True)
+class _Flat(Kernel):
+    size: Setting  # a whole number of cache lines
+
+    def parts(self, images: int) -> int:
+        return chunks_in(self.size.value)
+
+    def _offsets(self, work: Work, step: int) -> Iterator[Int]:
+        first = work.part * (_CHUNK // step)
+        for piece in loop(first, least(first + _CHUNK // step, self.size.index // step)):
+            yield piece * step
+
+
+@dataclass(frozen=True)
+class AddGroups(Kernel):
+    """target[size] = the sum of partials[group][band][size], in that order."""
+
+    target: Buffer
+    partials: Buffer
+    size: Setting
+    bands: Setting
+    group_size: GroupSize
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.target,)
+
+    def parts(self, images: int) -> int:
+        return count_of(self.size.value, _CHUNK // 4)
+
+    def emit(self, work: Work) -> None:
+        lanes, first = current().target.lanes, work.part * (_CHUNK // 4)
+        vectors = least(self.size.index - first, _CHUNK // 4) // lanes
+        total = self.target.pointer + first
+        for vector in loop(vectors):
+            (total + vector * lanes).store((self.partials.pointer + (first + vector * lanes)).load(lanes))
+        for slot in loop(1, ceiling(work.batch, self.group_size.index) * self.bands.index):
+            partial = self.partials.pointer + (slot * self.size.index + first)
+            for vector in loop(vectors):
+                cell = total + vector * lanes
+                cell.store(cell.load(lanes) + (partial + vector * lanes).load(lanes))
+
+
+@dataclass(frozen=True)
+class Learnable:
+    """An array that learns. `factors` holds its learn-rate factor, then its whole L2 coefficient."""
+
+    weights: Buffer
+    memories: tuple[Buffer, ...]
+    factors: Buffer
+
+    def decayed(self, gradient: Vector, offset: Int) -> Vector:
+        weights = (self.weights.pointer + offset).load(gradient.lanes)
+        return gradient + (self.factors.pointer + 1).broadcast(gradient.lanes) * weights
+
+
+@dataclass(frozen=True)
+class SquaredNorm(_Flat):
+    """Of the gradient with its L2 term: one float64 in `target` for each part."""
+
+    target: Buffer
+    gradient: Buffer
+    learnable: Learnable
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.target,)
+
+    def emit(self, work: Work) -> None:
+        total = Variable(constant(0, LINE, "double"))
+        for offset in self._offsets(work, LINE):
+            value = self.learnable.decayed((self.gradient.pointer + offset).load(LINE), offset).to("double")
+            total.add(value * value)
+        (self.target.pointer + work.part).store(total.get().across_lanes(plus).shuffled([0]))
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Holds each value within `threshold` or, given `count` squared norms, shrinks their joint norm to it."""
+
+    threshold: float
+    squared_norms: Buffer | None = None
+    count: Setting | None = None
+
+    def shrinkage(self) -> Vector:
+        total = Variable(constant(0, 1, "double"))
+        if self.squared_norms and self.count:
+            for part in loop(self.count.index):
+                total.add((self.squared_norms.pointer + part).load(1))
+        return (self.threshold / functions.maximum(functions.sqrt(total.get()), self.threshold)).to("float")
+
+    def applied(self, gradient: Vector, shrinkage: Vector) -> Vector:
+        if self.squared_norms:
+            return gradient * shrinkage
+        return functions.minimum(functions.maximum(gradient, -self.threshold), self.threshold)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """What all the updates of a job share. `rates` and `broken` have one float for each step."""
+
+    solver: Solver
+    rates: Buffer
+    broken: Buffer  # set to NaN by a weight that is not finite
+
+    def apply(self, work: Work, learnable: Learnable, offset: Int, gradient: Vector) -> Vector:
+        """Update one vector of weights from its decayed gradient. The result is NaN or zero, for `report`."""
+        lanes = gradient.lanes
+        rate = (self.rates.pointer + work.step).broadcast(lanes) * learnable.factors.pointer.broadcast(lanes)
+        cells = [memory.pointer + offset for memory in learnable.memories]
+        change, *memories = self.solver.step(functions, rate, gradient, *(cell.load(lanes) for cell in cells))
+        weights: Vector = (learnable.weights.pointer + offset).load(lanes) + change
+        for cell, value in zip(
+            [learnable.weights.pointer + offset, *cells], [weights, *memories], strict=True
+        ):
+            cell.store(value)
+        return weights - weights
+
+    def report(self, work: Work, health: Vector) -> None:
+        total = health.across_lanes(plus).shuffled([0])
+        for _ in when((total.equals(0) ^ 1).first_lane()):
+            (self.broken.pointer + work.step).store(total)
+
+
+@dataclass(frozen=True)
+class Update(_Flat):
+    learnable: Learnable
+    gradient: Buffer
+    descent: Descent
+    clipping: Clipping | None
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.learnable.weights, *self.learnable.memories, self.descent.broken
+
+    def emit(self, work: Work) -> None:
+        lanes = current().target.lanes
+        shrinkage = self.clipping.shrinkage() if self.clipping else constant(1, 1)
+        health = Variable(constant(0, lanes))
+        for offset in self._offsets(work, lanes):
+            gradient = self.learnable.decayed((self.gradient.pointer + offset).load(lanes), offset)
+            if self.clipping:
+                gradient = self.clipping.applied(gradient, shrinkage)
+            health.add(self.descent.apply(work, self.learnable, offset, gradient))
+        self.descent.report(work, health.get())

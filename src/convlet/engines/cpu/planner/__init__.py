@@ -1,0 +1,1 @@
+"""Turns a graph into a program: which kernels, in which order, on which memory."""

@@ -1,0 +1,192 @@
+"""Collects a plan's kernels, and decides which expressions reach memory."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.expressions import PerChannel, Product
+from convlet.engines.cpu.kernels.images import Pixels, ReadImages
+from convlet.engines.cpu.kernels.sweeps import ChannelSums, Moments, Partials, Store
+from convlet.engines.cpu.kernels.tensor import Border, Expression, Tensor
+from convlet.engines.cpu.kernels.windows import WindowMax
+from convlet.engines.cpu.planner.weights import Packed, Weights
+from convlet.graph import Node
+from convlet.layers.geometry import Shape
+
+_FEWEST_GROUPS = 16  # a batch is cut at least this finely, for the sake of many cores
+_PLENTY_OF_TASKS = 64
+_CHEAP = 16  # an expression that costs more is stored, not computed again by each reader
+_NO_BORDER = Border()
+
+
+class Mode(Enum):
+    PREDICT = auto()
+    MEASURE = auto()  # forward with each batch's own statistics
+    LEARN = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A kernel and how it likes to be run. Every field follows from shapes, never from the threads."""
+
+    kernel: Kernel
+    layer: str
+    together: bool  # needs the whole batch at once, or no images at all
+    strip: int  # images for one call
+    group: int  # images for one set of partial sums
+    multiplications: int  # for each image
+
+
+@dataclass(frozen=True)
+class Flow:
+    """What planning a layer gives: its value, and how to plan its inputs' gradients from its own."""
+
+    value: Expression
+    backward: Callable[[Expression], list[Expression]]
+
+
+class Builder:
+    def __init__(self, weights: Weights, batch: int, mode: Mode) -> None:
+        self.weights, self.target, self.batch, self.mode = weights, weights.target, batch, mode
+        self.operations: list[Operation] = []
+        self.preparations: list[Operation] = []  # needed again only when the weights change
+        self.algorithms: dict[str, dict[str, None]] = {}
+        self.learning: set[str] = set()  # the layers whose outputs need a gradient
+        self.first_iteration = Setting()
+        self.layer = ""
+        self._producers: dict[Expression, Callable[[Tensor, Expression], None]] = {}
+
+    def run(
+        self,
+        kernel: Kernel,
+        *,
+        together: bool = False,
+        strip: int = 1,
+        group: int = 1,
+        multiplications: int = 0,
+    ) -> None:
+        self.operations.append(Operation(kernel, self.layer, together, strip, group, multiplications))
+
+    def note(self, algorithm: str) -> None:
+        self.algorithms.setdefault(self.layer, {})[algorithm] = None
+
+    def parameter(self, node: Node, role: str) -> Packed:
+        return self.weights.packed[f"{node.name}.{role}"]
+
+    def per_channel(self, node: Node, role: str) -> PerChannel:
+        return PerChannel(node.shape, self.parameter(node, role).values)
+
+    def derive(self, source: Packed, key: Hashable, size: int, kernel: Callable[[Buffer], Kernel]) -> Buffer:
+        """A buffer that a kernel computes from weights: in every step if they learn, else beforehand."""
+        changing = source.learns and self.mode is Mode.LEARN
+        buffer = Buffer(size) if changing else self.weights.derived((source, key), size)
+        operation = Operation(kernel(buffer), self.layer, together=True, strip=1, group=1, multiplications=0)
+        (self.operations if changing else self.preparations).append(operation)
+        return buffer
+
+    def images_for(self, wanted: int, each: int) -> int:
+        """How many images give `wanted` pixels or tiles, as far as enough groups remain."""
+        images = min(count_of(wanted, each), max(1, self.batch // _FEWEST_GROUPS))
+        return count_of(self.batch, count_of(self.batch, images))
+
+    def bands(self, most: int) -> Setting:
+        """Into how many bands to cut each image, to make up for a small batch."""
+        return Setting(max(1, min(most, _PLENTY_OF_TASKS // self.batch)))
+
+    def tensor(
+        self,
+        shape: Shape,
+        border: Border = _NO_BORDER,
+        fill: float = 0.0,
+        *,
+        tight: bool = False,
+        kind: str = "float",
+    ) -> Tensor:
+        pixel = shape.channels if tight else _unaliased(self.target.padded(shape.channels))
+        row = pixel * (border.left + shape.width + border.right)
+        image = _unaliased(row * (border.top + shape.height + border.bottom))
+        origin = border.top * row + border.left * pixel
+        return Tensor(shape, Buffer(image, "image", kind), pixel, row, image, origin, border, fill, tight)
+
+    def postponed(self, shape: Shape, produce: Callable[[Tensor, Expression], None]) -> Product:
+        """A convolution that waits to learn where its result goes, and what is to be done to it on the way."""
+        product, layer = Product(shape), self.layer
+
+        def in_its_own_name(target: Tensor, finish: Expression) -> None:
+            current, self.layer = self.layer, layer
+            produce(target, finish)
+            self.layer = current
+
+        self._producers[product] = in_its_own_name
+        return product
+
+    def store(self, target: Tensor, source: Expression) -> Tensor:
+        parts = list(_within(source))
+        bands = self.bands(source.shape.size * source.cost // 16384)
+        if products := [part for part in parts if isinstance(part, Product)]:
+            self._producers.pop(products[0])(target, source)
+        elif isinstance(source, Pixels):
+            self.run(ReadImages(target, source, bands))
+        else:
+            winners = tuple(part.winners for part in parts if isinstance(part, WindowMax) and part.winners)
+            self.run(Store(target, source, bands, winners))
+        return target
+
+    def stored(
+        self, source: Expression, border: Border = _NO_BORDER, fill: float = 0.0, *, padded: bool = False
+    ) -> Tensor:
+        """The expression in memory, with at least this border and, if `padded`, zeros to fill its vectors."""
+        if isinstance(source, Tensor):
+            bordered = source.border.joined(border) == source.border and (
+                source.fill == fill or not any(border)
+            )
+            ragged = source.tight and source.shape.channels % self.target.lanes_for(source.shape.channels)
+            if bordered and not (padded and ragged):
+                return source
+        return self.store(self.tensor(source.shape, border, fill, tight=isinstance(source, Pixels)), source)
+
+    def flattened(self, source: Expression) -> Tensor:
+        """As 1 x 1 x values, in the order of row, column and channel."""
+        _, width, channels = source.shape
+        sizes = (source.pixel_size, source.row_size) if isinstance(source, Tensor) else None
+        if not isinstance(source, Tensor) or sizes != (channels, width * channels):
+            if source.shape.size == channels:
+                return self.stored(source)
+            source = self.store(self.tensor(source.shape, tight=True), source)
+        return source.reshaped(Shape(1, 1, source.shape.size))
+
+    def settled(self, source: Expression) -> Expression:
+        """An expression that may be read again and again, anywhere."""
+        waiting = any(isinstance(part, Product) for part in _within(source))
+        return self.stored(source) if waiting else self.bounded(source)
+
+    def bounded(self, source: Expression, cost: int = _CHEAP) -> Expression:
+        return self.stored(source) if source.cost > cost else source
+
+    def sums(self, source: Expression, *factors: Expression | None) -> Partials:
+        """For each channel and factor, the sum of `source` times the factor. None stands for 1."""
+        partials = self._partials(source.shape, len(factors))
+        self.run(ChannelSums(partials, source, factors))
+        return partials
+
+    def moments(self, source: Tensor) -> Partials:
+        partials = self._partials(source.shape, 2)
+        self.run(Moments(partials, source))
+        return partials
+
+    def _partials(self, shape: Shape, terms: int) -> Partials:
+        channels, bands = self.target.padded(shape.channels), self.bands(shape.size // 16384)
+        buffer = Buffer(bands.value * terms * channels, "group", "double")
+        return Partials(buffer, terms, channels, bands, GroupSize(of=buffer))
+
+
+def _unaliased(stride: int) -> int:
+    """Strides that are multiples of 1 KB land on the same few sets of a cache."""
+    return stride if stride % 256 else stride + LINE
+
+
+def _within(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    for operand in expression.operands:
+        yield from _within(operand)

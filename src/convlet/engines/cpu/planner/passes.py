@@ -1,0 +1,131 @@
+"""Walks a graph forward and backward, asking each layer's rule for its kernels."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from convlet import layers
+from convlet.engines.cpu.kernels.expressions import plus
+from convlet.engines.cpu.kernels.images import Pixels
+from convlet.engines.cpu.kernels.tensor import Expression
+from convlet.engines.cpu.planner import normalization, pointwise, pooling, weighted
+from convlet.engines.cpu.planner.builder import Builder, Flow, Mode
+from convlet.errors import LayerError
+from convlet.graph import Graph, Node
+from convlet.layers.activations import Activation
+from convlet.layers.weighted import Convolution, Weighted
+
+Rule = Callable[..., Flow]  # (builder, node, *inputs)
+
+_RULES: dict[type[layers.Layer], Rule] = {
+    Convolution: weighted.convolution,
+    layers.FullyConnected: weighted.fully_connected,
+    layers.BatchNormalization: normalization.batch_normalization,
+    layers.CrossChannelNormalization: normalization.cross_channel_normalization,
+    layers.MaxPooling2d: pooling.max_pooling,
+    layers.GlobalMaxPooling2d: pooling.max_pooling,
+    layers.AveragePooling2d: pooling.average_pooling,
+    layers.GlobalAveragePooling2d: pooling.average_pooling,
+    Activation: pointwise.activation,
+    layers.Dropout: pointwise.dropout,
+    layers.Addition: pointwise.addition,
+    layers.Multiplication: pointwise.multiplication,
+    layers.DepthConcatenation: pointwise.concatenation,
+}
+_LONGEST = 64  # the cost at which a chain of layers stops growing into one expression
+_ENDINGS = (layers.Softmax, layers.Classification, layers.Regression)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A rule at work on a node. After reordering, its result may stand for a later node's."""
+
+    rule: Rule
+    node: Node
+    inputs: tuple[str, ...]
+    result: str
+
+
+class Passes:
+    """Plans the forward pass at once. `value` is what it gives before any softmax or output layer."""
+
+    def __init__(self, builder: Builder, graph: Graph, pixels: Pixels) -> None:
+        self._builder = builder
+        self._flows: list[tuple[_Step, Flow]] = []
+        first = graph.nodes[0].name
+        if builder.mode is Mode.LEARN:
+            builder.learning = _learning(graph)
+        builder.layer = self._last = first
+        # Weighted layers read the images afresh, in both passes, which costs less than keeping them.
+        afresh = all(isinstance(reader.layer, Weighted) for reader in graph.readers[first])
+        values: dict[str, Expression] = {first: pixels if afresh else builder.stored(pixels)}
+        for step in _steps(graph, builder.mode):
+            builder.layer, self._last = step.node.name, step.result
+            learning = step.node.name in builder.learning
+            inputs = [builder.settled(values[name]) if learning else values[name] for name in step.inputs]
+            flow = step.rule(builder, step.node, *inputs)
+            shared = len(graph.readers[step.result]) > 1
+            values[step.result] = (
+                builder.stored(flow.value) if shared else builder.bounded(flow.value, _LONGEST)
+            )
+            if learning:
+                self._flows.append((step, flow))
+        self.value = values[self._last]
+
+    def backward(self, gradient: Expression) -> None:
+        builder, gradients = self._builder, {self._last: [gradient]}
+        for step, flow in reversed(self._flows):
+            builder.layer = step.node.name
+            total = builder.bounded(pointwise.combined(builder, plus, gradients.pop(step.result)), _LONGEST)
+            for name, share in zip(step.inputs, flow.backward(total), strict=True):
+                gradients.setdefault(name, []).append(share)
+
+
+def _learning(graph: Graph) -> set[str]:
+    names: set[str] = set()
+    for node in graph.nodes:
+        if names.intersection(node.inputs) or any(
+            each.learn_rate_factor for each in node.parameters.values()
+        ):
+            names.add(node.name)
+    return names
+
+
+def _rule(node: Node) -> Rule:
+    for kind, rule in _RULES.items():
+        if isinstance(node.layer, kind) and type(node.layer).__module__.startswith(layers.__name__):
+            return rule
+    raise LayerError(f"{node.name!r} is a {type(node.layer).__name__}, which is not one of Convlet's layers.")
+
+
+def _steps(graph: Graph, mode: Mode) -> Iterator[_Step]:
+    """The layers in order, except that a max pool moves ahead of those that keep values in order."""
+    taken: set[str] = set()
+    for node in graph.nodes[1:]:
+        if node.name in taken or isinstance(node.layer, _ENDINGS):
+            continue
+        measured = normalization.uses_batch_statistics(node.layer, mode)
+        chain = _up_to_pool(graph, graph.readers[node.name] if measured else [node])
+        if not chain:
+            yield _Step(_rule(node), node, node.inputs, node.name)
+            continue
+        *rising, pool = chain
+        taken.update(each.name for each in chain)
+        first = _Step(partial(_rule(node), pool=pool), node, node.inputs, pool.name)
+        yield first if measured else replace(first, rule=_rule(pool), node=pool)
+        yield from (_Step(_rule(each), each, (pool.name,), pool.name) for each in rising)
+
+
+def _up_to_pool(graph: Graph, readers: list[Node]) -> list[Node]:
+    """An unbranched run of rectifiers that ends in a max pool, or nothing."""
+    if len(readers) != 1:
+        return []
+    (node,) = readers
+    if isinstance(node.layer, layers.MaxPooling2d):
+        return [node]
+    rest = (
+        _up_to_pool(graph, graph.readers[node.name])
+        if isinstance(node.layer, layers.ReLU | layers.ClippedReLU)
+        else []
+    )
+    return [node, *rest] if rest else []

@@ -1,0 +1,108 @@
+"""Whole plans: a prediction, a pass that measures statistics, and a training step."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+
+from convlet.engines.cpu.kernels.base import Buffer, Setting
+from convlet.engines.cpu.kernels.images import Pixels, Rows
+from convlet.engines.cpu.kernels.losses import CrossEntropy, HalfSquaredError, Probabilities
+from convlet.engines.cpu.kernels.tensor import Tensor
+from convlet.engines.cpu.kernels.updates import Clipping, Descent, SquaredNorm, Update, chunks_in
+from convlet.engines.cpu.planner.builder import Builder, Mode
+from convlet.engines.cpu.planner.passes import Passes
+from convlet.engines.cpu.planner.weights import Weights, holding
+from convlet.graph import Graph
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`ports` are the buffers that stand for the caller's arrays, by name."""
+
+    builder: Builder
+    ports: dict[str, Buffer] = field(default_factory=dict)
+
+    def port(self, name: str, buffer: Buffer) -> Buffer:
+        return self.ports.setdefault(name, buffer)
+
+
+def prediction(weights: Weights, graph: Graph, batch: int, pixel_kind: str) -> Plan:
+    """Ports: images, output. `graph` may be just the first part of the weights' own."""
+    plan, shape = Plan(Builder(weights, batch, Mode.PREDICT)), graph.output.shape
+    value = _forward(
+        plan, graph, Rows(plan.port("images", Buffer(graph.input.shape.size, "row", pixel_kind)))
+    ).value
+    buffer = plan.port("output", Buffer(shape.size, "row"))
+    output = Tensor(shape, buffer, shape.channels, shape.width * shape.channels, shape.size, tight=True)
+    if graph.task == "classification":
+        plan.builder.run(Probabilities(output, plan.builder.stored(value)))
+    else:
+        plan.builder.store(output, value)
+    return plan
+
+
+def measurement(weights: Weights, graph: Graph, batch: int, pixel_kind: str) -> Plan:
+    """Ports: images, order. The sums collect in the weights' `running_moments`."""
+    plan = Plan(Builder(weights, batch, Mode.MEASURE))
+    _forward(plan, graph, _ordered(plan, pixel_kind))
+    return plan
+
+
+def training(weights: Weights, batch: int, pixel_kind: str, *, update: bool = True) -> Plan:
+    """Ports: images, targets, order, results and, for the update, rates and broken."""
+    plan, graph, recipe = Plan(Builder(weights, batch, Mode.LEARN)), weights.graph, weights.recipe
+    builder, passes = plan.builder, _forward(plan, graph, _ordered(plan, pixel_kind))
+    builder.layer = graph.output.name
+    outputs, results = builder.flattened(passes.value), plan.port("results", Buffer(2, "row"))
+    gradient = builder.tensor(outputs.shape)
+    if graph.task == "classification":
+        class_weights = holding(recipe.class_weights or np.ones(outputs.shape.channels))
+        labels = plan.port("targets", Buffer(1, "row", "i64"))
+        builder.run(CrossEntropy(gradient, results, outputs, labels, class_weights, recipe.label_smoothing))
+    else:
+        responses = plan.port("targets", Buffer(builder.target.padded(outputs.shape.channels), "row"))
+        builder.run(HalfSquaredError(gradient, results, outputs, responses))
+    passes.backward(
+        gradient if outputs.shape == passes.value.shape else gradient.reshaped(passes.value.shape)
+    )
+    if update:
+        _update(plan)
+    return plan
+
+
+def _ordered(plan: Plan, kind: str) -> Rows:
+    return Rows(plan.port("images", Buffer(0, "job", kind)), plan.port("order", Buffer(1, "row", "i64")))
+
+
+def _forward(plan: Plan, graph: Graph, images: Rows) -> Passes:
+    weights, layer = plan.builder.weights, graph.input
+    statistics = weights.centre, weights.inverse_spread, weights.per_element
+    return Passes(plan.builder, graph, Pixels(layer.shape, images, layer.pixel_scale, *statistics))
+
+
+def _update(plan: Plan) -> None:
+    builder, weights = plan.builder, plan.builder.weights
+    rates, broken = (plan.port(name, Buffer(0, "job")) for name in ("rates", "broken"))
+    descent, clippings = Descent(weights.recipe.solver, rates, broken), _clippings(builder)
+    for key, packed in weights.learning.items():
+        builder.layer = key.rpartition(".")[0]
+        kernel = Update(Setting(packed.size), packed.learnable, packed.gradient, descent, clippings.get(key))
+        builder.run(kernel, together=True)
+
+
+def _clippings(builder: Builder) -> dict[str, Clipping]:
+    recipe, learning = builder.weights.recipe, builder.weights.learning
+    threshold, method = recipe.gradient_threshold, recipe.gradient_threshold_method
+    if threshold is None or threshold == np.inf:
+        return {}
+    if method == "absolute-value":
+        return dict.fromkeys(learning, Clipping(threshold))
+    starts = list(accumulate((chunks_in(packed.size) for packed in learning.values()), initial=0))
+    norms, clippings = Buffer(starts[-1], kind="double"), {}
+    for (key, packed), start in zip(learning.items(), starts, strict=False):
+        builder.layer, own = key.rpartition(".")[0], norms.shifted(start)
+        builder.run(SquaredNorm(Setting(packed.size), own, packed.gradient, packed.learnable), together=True)
+        joined = (own, chunks_in(packed.size)) if method == "l2norm" else (norms, starts[-1])
+        clippings[key] = Clipping(threshold, joined[0], Setting(joined[1]))
+    return clippings

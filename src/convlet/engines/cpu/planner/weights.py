@@ -1,0 +1,169 @@
+"""A model's arrays in the layouts that kernels read, with their gradients and the solver's memories."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.engines.cpu.jit.target import Target
+from convlet.engines.cpu.kernels.base import Buffer, round_up
+from convlet.engines.cpu.kernels.filters import Filters, Packing
+from convlet.engines.cpu.kernels.updates import Learnable
+from convlet.engines.cpu.kernels.windows import MOST_UNROLLED_STRIDE, MOST_UNROLLED_TAPS
+from convlet.engines.interface import Recipe
+from convlet.graph import Graph, Node
+from convlet.layers import FullyConnected
+from convlet.layers.base import Parameter
+from convlet.layers.initializers import Floats
+from convlet.layers.weighted import Convolution
+
+ALIGNMENT = 64
+
+
+def aligned_zeros(size: int, kind: Any = np.float32) -> NDArray[Any]:
+    length = size * np.dtype(kind).itemsize
+    raw = np.zeros(length + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + length].view(kind)
+
+
+def lasting(size: int, kind: str = "float") -> Buffer:
+    """A buffer of zeros that keeps its contents between steps."""
+    return Buffer(size, kind=kind, array=aligned_zeros(size, np.float64 if kind == "double" else np.float32))
+
+
+def holding(values: Any) -> Buffer:
+    flat = np.asarray(values, np.float32).ravel()
+    return Buffer(flat.size, array=flat)
+
+
+def contents(buffer: Buffer) -> NDArray[Any]:
+    assert buffer.array is not None
+    return buffer.array
+
+
+def is_channel_wise(node: Node) -> bool:
+    """Whether a convolution has one filter on each channel, and a window that `Spread` can follow."""
+    assert isinstance(node.layer, Convolution)
+    groups, filters = node.layer.groups_and_filters(node.input_shapes[0])
+    return (1 < groups == node.input_shapes[0].channels and filters == 1) and all(
+        slide.dilation == 1 or (slide.taps <= MOST_UNROLLED_TAPS and slide.stride <= MOST_UNROLLED_STRIDE)
+        for slide in node.layer.window(node.input_shapes[0])
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """One parameter, as `groups` packings in a row. Everything that pads them is zero, and stays so."""
+
+    parameter: Parameter
+    packing: Packing
+    recipe: Recipe
+    groups: int = 1
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, node: Node, parameter: Parameter, recipe: Recipe, target: Target) -> "Packed":
+        if parameter.role == "weights" and isinstance(node.layer, FullyConnected):
+            return cls(parameter, Packing.of(target, 1, 1, *parameter.shape[::-1]), recipe, transposed=True)
+        height, width, channels, filters = (1, 1, 1, *parameter.shape)[-4:]
+        if parameter.role == "weights" and not is_channel_wise(node):
+            groups = node.input_shapes[0].channels // channels
+            return cls(
+                parameter, Packing.of(target, height, width, channels, filters // groups), recipe, groups
+            )
+        one_panel = Packing.of(target, height, width, channels, filters)
+        return cls(parameter, replace(one_panel, panel_vectors=one_panel.vectors), recipe)
+
+    @property
+    def size(self) -> int:
+        return self.groups * self.packing.size
+
+    @property
+    def learns(self) -> bool:
+        return self.parameter.learn_rate_factor > 0
+
+    @cached_property
+    def values(self) -> Buffer:
+        return lasting(self.size)
+
+    @cached_property
+    def gradient(self) -> Buffer:
+        return lasting(self.size)
+
+    @cached_property
+    def learnable(self) -> Learnable:
+        factors = [self.parameter.learn_rate_factor, self.parameter.l2_factor * self.recipe.l2_regularization]
+        return Learnable(
+            self.values, tuple(lasting(self.size) for _ in self.recipe.solver.memories), holding(factors)
+        )
+
+    def filters(self, buffer: Buffer, group: int) -> Filters:
+        return Filters(self.packing, buffer.shifted(group * self.packing.size))
+
+    def write(self, buffer: Buffer, array: Floats) -> None:
+        matrix = array.T if self.transposed else array.reshape(self.packing.rows, -1)
+        for columns, packed in zip(np.hsplit(matrix, self.groups), self._groups(buffer), strict=True):
+            self.packing.pack(columns, packed)
+
+    def read(self, buffer: Buffer) -> Floats:
+        matrix = np.empty(self.parameter.shape, np.float32)
+        view = matrix.T if self.transposed else matrix.reshape(self.packing.rows, -1)
+        for columns, packed in zip(np.hsplit(view, self.groups), self._groups(buffer), strict=True):
+            self.packing.unpack(packed, columns)
+        return matrix
+
+    def _groups(self, buffer: Buffer) -> Floats:
+        return contents(buffer).reshape(self.groups, -1)
+
+
+class Weights:
+    """Everything that outlives a step. Plans point into these buffers, so they are never replaced."""
+
+    def __init__(self, graph: Graph, recipe: Recipe, target: Target) -> None:
+        self.graph, self.recipe, self.target = graph, recipe, target
+        self.packed = {
+            key: Packed.of(node, parameter, recipe, target)
+            for node in graph.nodes[1:]
+            for key, parameter in node.parameters.items()
+        }
+        self.learning = {key: packed for key, packed in self.packed.items() if packed.learns}
+        height, width, channels = graph.input.shape
+        self.per_element = graph.input.normalization_dimension == "element"
+        self._input_sizes = (height if self.per_element else 1, width, channels)
+        self.centre, self.inverse_spread = (lasting(int(np.prod(self._input_sizes))) for _ in range(2))
+        self._input_statistics: dict[str, Floats] = {}
+        self._derived: dict[Hashable, Buffer] = {}
+
+    def derived(self, key: Hashable, size: int, kind: str = "float") -> Buffer:
+        """A buffer that all plans share."""
+        if key not in self._derived:
+            self._derived[key] = lasting(round_up(size, 16), kind)
+        return self._derived[key]
+
+    def running_moments(self, node: Node) -> Buffer:
+        """What a batch normalization has summed of x and of x squared: [2][padded channels]."""
+        return self.derived((node.name, "moments"), 2 * self.target.padded(node.shape.channels), "double")
+
+    def read(self) -> dict[str, Floats]:
+        inputs = {key: array.copy() for key, array in self._input_statistics.items()}
+        return inputs | {key: packed.read(packed.values) for key, packed in self.packed.items()}
+
+    def write(self, weights: Mapping[str, Floats]) -> None:
+        for key, packed in self.packed.items():
+            packed.write(packed.values, weights[key])
+        owned = self.graph.nodes[0].parameters
+        self._input_statistics = {key: np.array(weights[key], np.float32) for key in owned}
+        centre, spread = self.graph.input.centre_and_spread({owned[key].role: weights[key] for key in owned})
+        contents(self.centre).reshape(self._input_sizes)[:] = centre
+        contents(self.inverse_spread).reshape(self._input_sizes)[:] = 1 / spread
+
+    def memories(self) -> dict[str, tuple[Packed, Buffer]]:
+        return {
+            f"{key}.{name}": (packed, memory)
+            for key, packed in self.learning.items()
+            for name, memory in zip(self.recipe.solver.memories, packed.learnable.memories, strict=True)
+        }

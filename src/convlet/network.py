@@ -40,6 +40,8 @@ class Network:
         if threads is not None:
             threads = _whole("threads", threads)
         self._model, self._history, self._threads = model, history, threads
+        self._input, self._output_size = model.graph.input, model.graph.output.shape.size
+        self._is_regression = model.graph.task == "regression"
 
     @property
     def model(self) -> Model:
@@ -68,6 +70,8 @@ class Network:
 
     def predict(self, data: Any) -> Floats:
         """N x K scores, in the order of `classes`, or N x R responses for regression."""
+        if self._is_ready(data):
+            return self._engine.predict(data.reshape(1, *self._input.input_size)).reshape(1, -1)
         return self._outputs(self._datastore(data)).reshape(-1, self._output_size)
 
     def classify(self, data: Any) -> NDArray[Any]:
@@ -88,10 +92,9 @@ class Network:
 
     def evaluate(self, data: Any) -> Evaluation | RegressionEvaluation:
         """Predictions for labelled images beside their labels, and the figures that follow."""
-        graph = self._model.graph
-        datastore = labelled(data, graph, "Evaluation")
+        datastore = labelled(data, self._model.graph, "Evaluation")
         labels = datastore.require_labels()
-        if graph.task == "regression":
+        if self._is_regression:
             responses = as_responses(labels, self._output_size)
             return RegressionEvaluation(responses, self.predict(datastore), datastore.files)
         return Evaluation(self._needed_classes, labels, self.predict(datastore), datastore.files)
@@ -113,18 +116,29 @@ class Network:
         return open_engine(self._model, threads=self._threads)
 
     @cached_property
-    def _output_size(self) -> int:
-        return self._model.graph.output.shape.size
-
-    @cached_property
     def _needed_classes(self) -> NDArray[Any]:
         if self.classes is None:
             raise LayerError("This network has no classes. Use predict for its outputs.")
         return self.classes
 
+    @cached_property
+    def _ready_shapes(self) -> set[tuple[int, ...]]:
+        if self._input.crop is not None or self._model.brightest > 1:
+            return set()
+        size = self._input.input_size
+        shapes = {size, size[:2]} if size[2] == 1 else {size}
+        return shapes | {(1, *shape) for shape in shapes}
+
+    def _is_ready(self, data: Any) -> bool:
+        """Whether this is one image that needs no preparation and that no check could refuse."""
+        if type(data) is not np.ndarray or data.shape not in self._ready_shapes or not data.flags.carray:
+            return False
+        if data.dtype == np.float32:  # on a small image argmax is quicker than max; a NaN fails both tests
+            return bool(data.item(data.argmin()) >= 0 and data.item(data.argmax()) <= 1)
+        return bool(data.dtype == np.uint8)
+
     def _datastore(self, data: Any) -> ImageDatastore:
-        graph = self._model.graph
-        return as_datastore(data, graph.input, regression=graph.task == "regression")
+        return as_datastore(data, self._input, regression=self._is_regression)
 
     def _outputs(
         self, datastore: ImageDatastore, layer: str | None = None, unreadable: dict[int, str] | None = None
@@ -133,12 +147,12 @@ class Network:
         graph, keep_going = self._model.graph, unreadable is not None
         shape = graph.output.shape if layer is None else graph.node(layer).shape
         outputs, done = np.empty((len(datastore), *shape), np.float32), 0
-        for samples in stream_samples(datastore, graph.input, threads=self._threads, keep_going=keep_going):
+        for samples in stream_samples(datastore, self._input, threads=self._threads, keep_going=keep_going):
             check_pixel_range(samples, self._model.brightest)
-            outputs[done : done + len(samples.images)] = self._engine.predict(samples.images, layer)
+            start, done = done, done + len(samples.images)
+            outputs[start:done] = self._engine.predict(samples.images, layer)
             if unreadable is not None:
-                unreadable.update({done + index: reason for index, reason in samples.unreadable.items()})
-            done += len(samples.images)
+                unreadable.update({start + index: reason for index, reason in samples.unreadable.items()})
         return outputs
 
 

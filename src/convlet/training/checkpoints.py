@@ -71,6 +71,19 @@ class RunFolder:
             return None
         return self._read()
 
+    def check_arrays(
+        self, checkpoint: Checkpoint, solver_state: Mapping[str, Floats], columns: Mapping[str, Floats]
+    ) -> None:
+        """Refuse a checkpoint whose arrays are unlike these, which a fresh run has."""
+        weights = _shapes(self._job.model.weights)
+        if (
+            _shapes(checkpoint.model.weights) != weights
+            or _shapes(checkpoint.best) != (weights if self._job.options.keeps_best else {})
+            or _shapes(checkpoint.solver_state) != _shapes(solver_state)
+            or checkpoint.history.columns.keys() != columns.keys()
+        ):
+            raise ModelFileError(f"{self.path / CHECKPOINT} lacks part of its run. Choose another run_dir.")
+
     def save(self, checkpoint: Checkpoint) -> None:
         """A failure, such as a full disk, is reported and leaves the earlier checkpoint and the run alive."""
         groups = {"solver": checkpoint.solver_state, "best": checkpoint.best}
@@ -139,6 +152,10 @@ class RunFolder:
             "the validation images or labels": job.validation and _digest(job.validation),
         }
         return dict(json.loads(json.dumps(identity)))  # as it reads back: tuples become lists
+
+
+def _shapes(arrays: Mapping[str, Floats]) -> dict[str, tuple[int, ...]]:
+    return {key: array.shape for key, array in arrays.items()}
 
 
 def _digest(arrays: Iterable[Any]) -> str:

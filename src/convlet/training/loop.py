@@ -90,6 +90,7 @@ class Run:
         return len(self._record)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
+        self._folder.check_arrays(checkpoint, self._engine.get_solver_state(), self._record.columns())
         self._engine.set_solver_state(checkpoint.solver_state)
         self._best = checkpoint.best
         self._record.restore(checkpoint.history.columns)

@@ -1,0 +1,64 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import convlet as cl
+
+
+def evaluation(classes, labels, predicted, files=None):
+    scores = np.eye(len(classes), dtype=np.float32)[predicted]
+    return cl.Evaluation(np.array(classes), np.array(labels), scores, files)
+
+
+def test_figures_with_an_absent_and_an_unknown_class():
+    result = evaluation(list("abc"), list("aaacd"), [0, 0, 1, 2, 0])
+    assert (result.accuracy, result.majority_baseline) == (0.6, 0.6)
+    assert result.classes.tolist() == list("abcd") and result.unknown_classes.tolist() == ["d"]
+    assert result.confusion_matrix.tolist() == [[2, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0]]
+    assert result.per_class["a"] == (3, 2 / 3, 2 / 3, 2 / 3)
+    assert result.per_class["b"] == (0, 0, None, 0)
+    assert result.per_class["d"] == (1, None, 0, 0)
+    assert "no class 'd'" in str(result)
+    assert json.loads(json.dumps(result.figures(), allow_nan=False))["accuracy"] == 0.6
+
+
+def test_classes_are_matched_by_text():
+    assert evaluation(["1", "10", "2"], [1, 2, 10, 7], [0, 2, 1, 0]).correct.tolist() == [
+        True,
+        True,
+        True,
+        False,
+    ]
+    assert evaluation([1, 2, 10], ["1", "2", "10"], [0, 1, 2]).accuracy == 1
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1))
+def test_every_figure_follows_from_the_rows(pairs):
+    result = evaluation([0, 1, 2, 3], *map(list, zip(*pairs, strict=True)))
+    assert [(row.truth, row.prediction) for row in result.rows] == pairs
+    assert result.accuracy == sum(truth == guess for truth, guess in pairs) / len(pairs)
+    classes = result.classes.tolist()
+    assert result.confusion_matrix.tolist() == [[pairs.count((a, b)) for b in classes] for a in classes]
+
+
+def test_names_stay_text(tmp_path):
+    names = ["良品", "défaut", "a, b", "=1+1", "@x", "-5", "\x1b[2J\n"]
+    result = evaluation(names, names, list(range(7)), files=["+cmd|.png"] * 7)
+    result.to_csv(tmp_path / "rows.csv")
+    with (tmp_path / "rows.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["truth"] for row in rows] == ["良品", "défaut", "a, b", "'=1+1", "'@x", "-5", "\x1b[2J\n"]
+    assert (rows[0]["path"], rows[3]["score =1+1"]) == ("'+cmd|.png", "1.0")
+    assert "良品" in str(result) and r"\x1b[2J\n" in str(result)
+    with pytest.raises(cl.DataError, match="Cannot save"):
+        result.to_csv(tmp_path / "missing/rows.csv")
+
+
+def test_regression():
+    result = cl.RegressionEvaluation(np.float32([[0, 0], [2, 0]]), np.float32([[3, -4], [2, 5]]))
+    assert (result.rmse, result.mean_baseline) == (5, 1)
+    assert list(result.table())[1] == (0, 0, 0, 3, -4)

@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import convlet as cl
+from convlet.formats import native
+from convlet.graph import Graph
+from convlet.model import Model
+
+LAYERS = [
+    cl.ImageInput((6, 4, 2), crop=(1, 1, 6, 4), pixel_scale=255, mean=[1, 2]),
+    cl.Convolution2d((3, 1), 2, padding=(1, 0), bias=False, weights_initializer=cl.TruncatedNormal(0.1)),
+    cl.Residual([cl.BatchNormalization(scale=cl.Constant(2)), cl.LeakyReLU(0.2, name="a/history")]),
+    cl.FullyConnected(3),
+    cl.Softmax(),
+]
+HISTORY = cl.History(
+    training_loss=np.float32([2, 1]),
+    validation_loss=np.float32([np.nan, 1]),
+    base_learn_rate=np.float32([0.1, 0.1]),
+    iterations_per_epoch=2,
+    output_network_iteration=2,
+    stop_reason="Max epochs completed",
+    final_validation_loss=0.5,
+    elapsed_seconds=1.0,
+)
+
+
+def network(classes=("良品", "=1+1", "a, b")):
+    return cl.Network(Model.initialize(Graph.build(LAYERS), classes=np.array(classes)), HISTORY)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("native") / "net.safetensors"
+    network().save(path)
+    return path
+
+
+def rewritten(saved, edit):
+    """A copy with an edited description and a checksum that matches, as a crafted file would have."""
+    with safetensors.safe_open(saved, "numpy") as file:
+        description = json.loads(file.metadata()["convlet"])
+    arrays = safetensors.numpy.load_file(saved)
+    del description["checksum"]
+    edit(description)
+    text = json.dumps({**description, "checksum": native._checksum(description, arrays)})
+    safetensors.numpy.save_file(arrays, saved.with_name("edited"), {"convlet": text})
+    return saved.with_name("edited")
+
+
+@pytest.mark.parametrize("classes", [("良品", "=1+1", "\udcff"), (10, 2, 1), ("10", "2", "1")])
+def test_round_trip(tmp_path, classes):
+    net = network(classes)
+    net.model.weights["fc.weights"] = np.asfortranarray(net.weights["fc.weights"])
+    net.save(tmp_path / "net.safetensors")
+    loaded = cl.load(tmp_path / "net.safetensors")
+    assert (loaded.layers, loaded.history, tuple(loaded.classes.tolist())) == (net.layers, HISTORY, classes)
+    assert all(np.array_equal(loaded.weights[key], array) for key, array in net.weights.items())
+
+
+@given(st.data())
+def test_a_flipped_byte_or_a_cut_is_refused(saved, data):
+    content = bytearray(saved.read_bytes())
+    position = data.draw(st.integers(0, len(content) - 1))
+    if data.draw(st.booleans()):
+        content[position] ^= data.draw(st.sampled_from([1, 16, 128, 255]))
+    else:
+        del content[position:]
+    saved.with_name("damaged").write_bytes(content)
+    with pytest.raises(cl.ModelFileError):
+        cl.load(saved.with_name("damaged"))
+
+
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "same", "ReLU", "conv"])
+)
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=3) | st.fixed_dictionaries({"type": inner})
+)
+
+
+@given(st.data(), values)
+def test_any_crafted_description_loads_or_is_refused(saved, data, value):
+    def edit(description):
+        part = data.draw(st.sampled_from([description, description["history"], *description["layers"]]))
+        part[data.draw(st.sampled_from(sorted(part)))] = value
+
+    try:
+        assert len(cl.load(rewritten(saved, edit)).weights) == len(network().weights)
+    except cl.ModelFileError as problem:
+        assert "edited" in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "version 2, which is newer"),
+        ({"layers": [{"type": "exec"}]}, "unknown type 'exec'"),
+        ({"classes": ["a", "b"]}, "do not fit"),
+        ({"classes": ["a", 1, None]}, "not labels"),
+        ({"brightest": "1"}, "pixel range"),
+    ],
+)
+def test_refusals(saved, change, message):
+    with pytest.raises(cl.ModelFileError, match=message):
+        cl.load(rewritten(saved, lambda description: description.update(change)))
+
+
+def test_other_files_and_paths(tmp_path):
+    safetensors.numpy.save_file({"w": np.zeros(2)}, tmp_path / "foreign")
+    with pytest.raises(cl.ModelFileError, match="no Convlet network"):
+        cl.load(tmp_path / "foreign")
+    with pytest.raises(cl.ModelFileError, match="no model file"):
+        cl.load(tmp_path)
+    for path in (tmp_path, tmp_path / "missing/net.safetensors", tmp_path / "net.onnx"):
+        with pytest.raises(cl.ModelFileError, match="Cannot save"):
+            network().save(path)

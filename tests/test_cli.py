@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from small_task import LAYERS, REGRESSION, bars, same_weights, train, write_folders
+
+import convlet as cl
+from convlet.cli import main
+from convlet.training.options import OPTIONS
+
+CLASSES = ("=1+1", "[red]a, b", "良品")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A folder with images, a network's script and a model trained from them."""
+    home = tmp_path_factory.mktemp("commands")
+    write_folders(home / "images", *bars(60, classes=CLASSES))
+    options = 'TrainingOptions("adam", max_epochs=2, mini_batch_size=8)'
+    (home / "net.py").write_text(f"from convlet import *\nlayers = {LAYERS}\noptions = {options}\n")
+    (home / "wrong.py").write_text("import convlet as cl\nlayers = [cl.Convolution2d(3, 8, pading=1)]\n")
+    train(home / "images", max_epochs=5).save(home / "model.safetensors")
+    return home
+
+
+@pytest.fixture
+def run(home, capsys, monkeypatch):
+    monkeypatch.chdir(home)
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_flags_override_a_scripts_options(run):
+    flags = "--max-epochs 3 --class-weights 1,2,3 --validation-data images --json"
+    status, out, err = run(f"train images --network net.py -o new.safetensors {flags}")
+    result = json.loads(out)
+    assert (status, result["iterations"], "Training finished" in err) == (0, 21, True)
+    net = cl.load(result["model"])
+    assert result["final_validation_accuracy"] == net.evaluate("images").accuracy
+    assert same_weights(net, train("images", solver="adam", max_epochs=3, class_weights=[1, 2, 3]))
+
+
+def test_training_a_saved_model_further(run):
+    status, out, err = run(
+        "train images --network model.safetensors -o new.safetensors --max-epochs 1 --no-verbose"
+    )
+    assert (status, err) == (0, "") and out.startswith("Saved new.safetensors")
+    assert cl.load("new.safetensors").history.training_accuracy[0] == 1
+
+
+def test_a_built_in_network_fits_the_images(run):
+    assert run("train images --network digits -o new.safetensors --max-epochs 1")[0] == 0
+    net = cl.load("new.safetensors")
+    assert (net.layers[0].input_size, tuple(net.classes)) == ((8, 8, 1), CLASSES)
+
+
+def test_every_option_is_a_flag(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    out = run("train --help")[1]
+    assert [name for name in OPTIONS if f"--{name.replace('_', '-')} " not in out] == ["output_fcn"]
+    assert OPTIONS["momentum"].help in out
+
+
+def test_classify_gives_a_bad_file_a_row_and_goes_on(run, home):
+    (home / "empty.png").touch()
+    status, out, err = run("classify model.safetensors empty.png images --json")
+    bad, *good = json.loads(out)
+    assert (status, bad["status"], bad["label"], len(good)) == (1, "unreadable", None, 60)
+    assert "empty.png" in err and all(row["label"] in row["path"] for row in good)
+    status, out, _ = run("classify model.safetensors images/=1+1/000.png --csv")
+    (row,) = csv.DictReader(io.StringIO(out))
+    assert (status, row["label"], np.float32(row["confidence"])) == (0, "'=1+1", good[0]["confidence"])
+    assert run("classify model.safetensors images/良品/002.png")[1].split()[1] == "良品"
+
+
+def test_classify_prints_a_regressions_responses(run):
+    net = train(bars(60, classes=(0.0, 1.0, 2.0)), REGRESSION, "adam")
+    net.save("new.safetensors")
+    response = run("classify new.safetensors images/良品/002.png")[1].split()[1]
+    assert float(response) == pytest.approx(net.predict("images/良品/002.png").item(), rel=1e-3)
+
+
+def test_evaluate(run):
+    assert "Accuracy: 100.00% (60 of 60 images)" in run("evaluate model.safetensors images")[1]
+    figures = json.loads(run("evaluate model.safetensors images --json")[1])
+    assert figures["confusion_matrix"] == (20 * np.eye(3)).tolist()
+    assert len(run("evaluate model.safetensors images --csv")[1].splitlines()) == 61
+
+
+def test_summary(run):
+    assert json.loads(run("summary digits --json")[1])["total_learnables"] == 21_690
+    assert "Learnables: 6,387" in run("summary digits --input-size 8 8 1 --outputs 3")[1]
+    assert "'良品'" in run("summary model.safetensors")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "train"),
+        ("train images -o m.safetensors", "--network"),
+        ("train images --network digit -o m.safetensors", "Did you mean 'digits'"),
+        ("train images --network digits -o missing/m.safetensors", "Cannot save"),
+        ("train nowhere --network digits -o m.safetensors", "nowhere"),
+        ("train images --network wrong.py -o m.safetensors", "wrong.py, line 2.*Did you mean 'padding'"),
+        ("train images --network absent.py -o m.safetensors", "absent.py"),
+        ("train images --network net.py -o m.safetensors --momentum 0.5", "needs the sgdm solver"),
+        ("train images --network net.py -o m.safetensors --max-epoch 2", "--max-epochs"),
+        ("train images --network net.py -o m.safetensors --max-epochs 2.5", "max.epochs"),
+        ("train images --network net.py -o m.safetensors --class-weights even", "balanced"),
+        ("train images --network net.py -o m.safetensors --input-size 9 9 1", "built-in"),
+        ("classify net.py images", "not a model file"),
+        ("evaluate model.safetensors images --json --csv", "exclusive"),
+        ("evaluate model.safetensors images/良品/002.png", "no labels"),
+    ],
+)
+def test_bad_input_gets_one_line(run, home, line, message):
+    status, out, err = run(line)
+    assert status and not out and re.fullmatch(f"convlet: .*{message}.*\n", err)
+    assert not (home / "m.safetensors").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to a child")
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, 143)])
+def test_a_signal_saves_the_model(home, number, status):
+    line = "-m convlet train images --network net.py -o stopped.safetensors --max-epochs 100000000"
+    with subprocess.Popen(
+        [sys.executable, *line.split()], cwd=home, stderr=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            next(line for line in child.stderr if line.split()[1:2] == ["200"])
+            child.send_signal(number)
+            child.communicate(timeout=60)
+        finally:
+            child.kill()
+    assert child.returncode == status
+    assert cl.load(home / "stopped.safetensors").evaluate(home / "images").accuracy == 1
+
+
+def test_demo(run):
+    status, out, _ = run("demo --json")
+    assert status == 0 and json.loads(out)["accuracy"] > 0.95
+
+
+def test_importing_convlet_leaves_heavy_libraries_alone():
+    code = "import sys, convlet; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "convlet.network" in modules
+    assert not {"rich", "cyclopts", "matplotlib", "llvmlite", "PIL", "safetensors", "torch"} & set(modules)

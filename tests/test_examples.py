@@ -1,0 +1,43 @@
+"""The tutorials at reduced size, and, where the public data sets are at hand, at full size."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+import convlet as cl
+
+BENCHMARK = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/accuracy.py"))
+example = BENCHMARK["example"]
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return [
+        part.split_each_label(count)[0] for part, count in zip(cl.datasets.digits(), (150, 30), strict=True)
+    ]
+
+
+def test_digits_from_folders(digits):
+    assert example("digits_from_folders")["main"](*digits).history.final_validation_accuracy > 0.5
+
+
+def test_digits_from_arrays(digits):
+    assert (
+        example("digits_from_arrays")["main"](*(part.read_all() for part in digits), epochs=10).accuracy > 0.4
+    )
+
+
+def test_deep_mnist(digits):
+    assert example("deep_mnist")["main"](*digits, steps=60).accuracy > 0.25
+
+
+def test_feature_maps():
+    met, figures = BENCHMARK["feature_maps"](None)
+    assert met, figures
+
+
+@pytest.mark.parametrize("tutorial", ["digits_from_folders", "digits_from_arrays"])
+def test_full_size_accuracy(test_data, tutorial):
+    met, figures = BENCHMARK[tutorial](test_data)
+    assert met, figures

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from convlet.data.labels import Labels
 from convlet.data.pixels import FLOAT32, Picture
 from convlet.data.sources import Rows, Source, identity_of
-from convlet.data.wording import counted, printable, some
+from convlet.data.wording import NOT_FINITE, counted, printable, some
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 
@@ -83,7 +83,7 @@ def inspect(
     def describe(row: int) -> tuple[tuple[int, ...], str, int]:
         picture = source.picture(row)
         if not picture.integer and not np.isfinite(picture.pixels).all():
-            raise DataError("It has NaN or infinite pixels.")
+            raise DataError(NOT_FINITE)
         return picture.pixels.shape, _depth(picture), identity_of(picture)
 
     readable, unreadable = np.ones(len(rows), bool), {}

@@ -20,7 +20,7 @@ def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool
     The layer settles what the axes of an array are. With `regression`, labels are read as responses.
     """
     labels = None
-    if isinstance(data, tuple) and len(data) == 2 and not (_is_picture(data[0]) and _is_picture(data[1])):
+    if isinstance(data, tuple) and len(data) == 2 and not _two_pictures(*data):
         data, labels = data
     if isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
         datastore = _from_array(data, labels, layer)
@@ -33,8 +33,9 @@ def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool
     return datastore.for_task(regression=regression)
 
 
-def _is_picture(value: object) -> bool:
-    return isinstance(value, str | os.PathLike) or is_pillow(value)
+def _two_pictures(first: object, second: object) -> bool:
+    paths = str | os.PathLike
+    return is_pillow(second) or (isinstance(first, paths) and isinstance(second, paths))
 
 
 def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool) -> ImageDatastore:

@@ -213,7 +213,8 @@ def from_pillow(image: "Image.Image") -> Picture:
     else:
         mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
         values = np.asarray(image if image.mode == mode else image.convert(mode))
-        if image.mode == "P" and mode == "RGB" and is_grey(values):
+        # A palette does not say whether it is grey, and Pillow gives a GIF's later frames as RGB.
+        if (image.mode == "P" or image.format == "GIF") and mode == "RGB" and is_grey(values):
             values = values[:, :, 0]
     alpha = values.ndim == 3 and values.shape[2] in (2, 4)
     return _upright(Picture.from_array(values, alpha), orientation)

@@ -3,8 +3,10 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -14,14 +16,17 @@ from convlet.data.datastore import ImageDatastore
 from convlet.data.pixels import FLOAT32, FULL_SCALE, UINT8, Pixels, blocks, prepare, standard_type, widen
 from convlet.data.samples import Samples
 from convlet.data.sources import Arrays, Files, Rows, Source
-from convlet.data.wording import counted, unreadable_error
+from convlet.data.wording import NOT_FINITE, counted, unreadable_error
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 from convlet.layers.image_input import ImageInput
 
-_CHUNK_VALUES, _CHUNK_IMAGES = 2**23, 2048
+_CHUNK_VALUES, _CHUNK_IMAGES = 2**21, 2048
 _PREPARATION_VERSION = 1  # raise it when the same files would give other pixels, to retire cached sets
-_NOT_FINITE = "It has NaN or infinite pixels."
+
+_Prepared = tuple[
+    Pixels, bool, tuple[int, ...]
+]  # the pixels, whether they were integers, and the size before
 
 
 def stream_samples(
@@ -32,8 +37,7 @@ def stream_samples(
     With `keep_going`, an image that cannot be used is black and has an entry in its chunk's `unreadable`.
     """
     reader = _Reader(datastore.source, layer, threads)
-    for rows in _chunks(datastore.rows, layer):
-        samples = reader.read(rows)
+    for rows, samples in reader.chunks(datastore.rows):
         if samples.unreadable and not keep_going:
             raise unreadable_error(reader.reasons(samples, rows))
         yield samples
@@ -68,51 +72,51 @@ def load_samples(
     return samples
 
 
-def _chunks(rows: Rows, layer: ImageInput) -> Iterable[Rows]:
-    if len(rows) == 1:
-        return (rows,)
-    step = min(max(_CHUNK_VALUES // layer.shape.size, 8), _CHUNK_IMAGES)
-    return (rows[start : start + step] for start in range(0, len(rows), step))
-
-
 @dataclass(eq=False)
 class _Reader:
     source: Source
     layer: ImageInput
     threads: int | None
-    sizes: dict[tuple[int, ...], int] = field(default_factory=dict)  # of the pictures so far, before resizing
 
-    def read(self, rows: Rows) -> Samples:
-        if not isinstance(self.source, Arrays):
-            return self._read_pictures(rows)
-        array = self.source.array
-        check_shape(array, self.layer, array.shape)
-        images = standard_type(at_input_size(_take(array, rows), self.layer))
-        return _measured(np.ascontiguousarray(images), array.dtype.kind != "f", {})
+    @cached_property
+    def sizes(self) -> Counter[tuple[int, ...]]:
+        """The heights and widths of the pictures so far, before any resizing."""
+        return Counter()
+
+    def chunks(self, rows: Rows) -> Iterator[tuple[Rows, Samples]]:
+        source = self.source
+        step = min(max(_CHUNK_VALUES // math.prod(self.layer.input_size), 4), _CHUNK_IMAGES)
+        if isinstance(source, Arrays):
+            check_shape(source.array, self.layer, source.array.shape)
+        else:
+            results = source.map(self._prepare, rows, self.threads, ahead=4 * step)
+        for start in range(0, len(rows), step):
+            chunk = rows[start : start + step]
+            if isinstance(source, Arrays):
+                images = standard_type(at_input_size(_take(source.array, chunk), self.layer))
+                yield chunk, _measured(np.ascontiguousarray(images), source.array.dtype.kind != "f", {})
+            else:
+                yield chunk, self._assemble(list(islice(results, len(chunk))))
 
     def reasons(self, samples: Samples, rows: Rows) -> dict[str, str]:
         return {
             self.source.name(rows[index]): samples.unreadable[index] for index in sorted(samples.unreadable)
         }
 
-    def _prepare(self, row: int) -> tuple[Pixels, bool, tuple[int, ...]]:
+    def _prepare(self, row: int) -> _Prepared:
         picture = self.source.picture(row)
         return prepare(picture, self.layer), picture.integer, picture.pixels.shape[:2]
 
-    def _read_pictures(self, rows: Rows) -> Samples:
-        images = np.zeros((len(rows), *self.layer.input_size), UINT8)
-        any_integer, unreadable = False, {}
-        for index, result in enumerate(self.source.map(self._prepare, rows, self.threads)):
-            if isinstance(result, DataError):
-                unreadable[index] = str(result)
-                continue
-            pixels, integer, size = result
-            if pixels.itemsize > images.itemsize:
-                images = widen(images, pixels.dtype) if index else np.zeros(images.shape, pixels.dtype)
-            images[index] = widen(pixels, images.dtype)
-            any_integer |= integer
-            self.sizes[size] = self.sizes.get(size, 0) + 1
-        return _measured(images, any_integer, unreadable)
+    def _assemble(self, results: list[_Prepared | DataError]) -> Samples:
+        unreadable = {index: str(it) for index, it in enumerate(results) if isinstance(it, DataError)}
+        black = np.zeros(self.layer.input_size, UINT8), False, None
+        planes, integers, sizes = zip(
+            *(black if isinstance(it, DataError) else it for it in results), strict=True
+        )
+        self.sizes.update(filter(None, sizes))
+        dtype = np.result_type(*{plane.dtype for plane in planes})
+        images = np.array([widen(plane, dtype) for plane in planes], order="C")
+        return _measured(images, any(integers), unreadable)
 
 
 def _is_run(rows: Rows) -> bool:
@@ -132,7 +136,7 @@ def _measured(images: Pixels, integer: bool, unreadable: dict[int, str]) -> Samp
     if math.isfinite(brightest):
         return Samples(images, brightest, integer, unreadable)
     finite = np.isfinite(images).all(axis=(1, 2, 3), keepdims=True)
-    unreadable = unreadable | dict.fromkeys(np.flatnonzero(~finite).tolist(), _NOT_FINITE)
+    unreadable = unreadable | dict.fromkeys(np.flatnonzero(~finite).tolist(), NOT_FINITE)
     return _measured(np.where(finite, images, np.float32(0)), integer, unreadable)
 
 
@@ -150,8 +154,7 @@ def _load_arrays(array: Pixels, rows: Rows, reader: _Reader, budget: float) -> S
 def _usable_chunks(rows: Rows, reader: _Reader) -> Iterator[Samples]:
     """Reads on past a failure, so that one error can list them all."""
     reasons: dict[str, str] = {}
-    for chunk in _chunks(rows, reader.layer):
-        samples = reader.read(chunk)
+    for chunk, samples in reader.chunks(rows):
         reasons |= reader.reasons(samples, chunk)
         if not reasons:
             yield samples

@@ -3,9 +3,11 @@
 import os
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,8 +31,6 @@ _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Source(ABC):
-    _slow_run = 0  # how many of the latest tasks were slow; one alone may have been an import
-
     @abstractmethod
     def picture(self, row: int) -> Picture:
         """Raises a DataError whose message is a reason, without the image's name."""
@@ -47,26 +47,37 @@ class Source(ABC):
         return True
 
     def map(
-        self, task: Callable[[int], Result], rows: Rows, threads: int | None = None
+        self, task: Callable[[int], Result], rows: Rows, threads: int | None = None, ahead: int = 256
     ) -> Iterator[Result | DataError]:
-        """The task's result, or its error, for each row in order. Threads join in once tasks prove slow."""
+        """The task's result, or its error, for each row in order.
+
+        Threads join in once tasks prove slow, and run at most `ahead` rows in front of the caller.
+        """
         threads = (threads or min(_cores(), _MOST_THREADS)) if self.thread_safe else 1
-        for done, row in enumerate(rows.tolist(), 1):
+        remaining, slow = iter(rows.tolist()), 0
+        for row in remaining:
             start = time.perf_counter()
             result = _attempt(task, row)
-            self._slow_run = self._slow_run + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
+            slow = slow + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
             yield result
-            if self._slow_run > 2 and threads > 1 and len(rows) > done + 1:
-                yield from _on_threads(task, rows[done:], threads)
-                return
+            if slow > 2 and threads > 1:  # one slow task may have been an import
+                yield from _on_threads(task, remaining, threads, ahead)
 
 
-def _on_threads(task: Callable[[int], Result], rows: Rows, threads: int) -> Iterator[Result | DataError]:
+def _on_threads(
+    task: Callable[[int], Result], rows: Iterator[int], threads: int, ahead: int
+) -> Iterator[Result | DataError]:
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(rows), 1024):  # a pool queues all that it is given
-            yield from pool.map(partial(_attempt, task), rows[first : first + 1024].tolist())
+    pool = ThreadPoolExecutor(threads)
+    futures = (pool.submit(_attempt, task, row) for row in rows)
+    try:
+        waiting = deque(islice(futures, ahead))
+        while waiting:
+            yield waiting.popleft().result()
+            waiting.extend(islice(futures, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def identity_of(picture: Picture) -> int:

@@ -87,6 +87,10 @@ def _make_room(folder: Path, size: int) -> None:
             with suppress(OSError):  # Windows refuses while it is in use
                 path.unlink()
                 used -= status.st_size
+    for record in folder.glob("*.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if not (folder / json.loads(record.read_text())["file"]).exists():
+                record.unlink()
 
 
 def discard(images: Pixels | None) -> None:

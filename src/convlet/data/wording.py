@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from convlet.errors import DataError
 
+NOT_FINITE = "It has NaN or infinite pixels."
+
 
 def printable(text: object) -> str:
     """Text with its control characters escaped, so that a name cannot steer a terminal."""

@@ -119,7 +119,9 @@ def _apply(
         if same_curve(curve, SAMPLES):
             return Tensor(origin, positions)
         if found := recognize(curve):
-            return Tensor(Step(found, (origin,), origin.shape, curves=curves), positions)
+            # The steps since the origin were only a spelling, so nothing later may build on them.
+            kept = {step: samples for step, samples in curves.items() if step.number <= origin.number}
+            return Tensor(Step(found, (origin,), origin.shape, curves=kept), positions)
 
     first = tensors[0].step
     result = Tensor(Step.of(layer, first), positions) if layer else _arithmetic(call.operator, operands)

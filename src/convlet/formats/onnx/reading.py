@@ -154,10 +154,11 @@ def _likely_scale(model: Model, from_matlab: bool) -> int:
 
 
 def _follow_from_image(file: onnx.ModelProto, image: onnx.ValueInfoProto, stated: _Stated) -> Step:
-    """A file does not say which axis holds the channels, so try the likelier first."""
+    """A file does not say which axis holds the channels. Take the likelier, unless a convolution objects."""
     batch, *sizes = [max(axis.dim_value, 0) for axis in image.type.tensor_type.shape.dim] or [0]
-    problems = []
-    for shape, positions in _layouts(sizes, stated.input_size, last_first="tf" in str(file.producer_name)):
+    layouts = _layouts(sizes, stated.input_size, last_first=file.producer_name == "tf2onnx")
+    convolves, problems = any(node.op_type == "Conv" for node in file.graph.node), []
+    for shape, positions in layouts if convolves else layouts[:1]:
         start = Tensor(Step(ImageInput(shape, normalization="none"), (), shape), positions)
         values = {image.name: _normalized(start, stated)}
         try:

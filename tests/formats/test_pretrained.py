@@ -1,0 +1,195 @@
+import io
+import socket
+import zipfile
+from functools import cache
+
+import huggingface_hub
+import numpy as np
+import pytest
+import reference
+import safetensors.numpy
+import safetensors.torch
+import torch
+from PIL import Image
+from torch.nn import functional
+
+import convlet as cl
+from convlet.engines import open_engine
+from convlet.formats.pretrained import NAMES, architecture, pretrained_model
+from convlet.graph import Graph
+
+REPOSITORIES = {
+    "resnet18": "timm/resnet18.tv_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "mobilenetv2": "timm/mobilenetv2_100.ra_in1k",
+    "mobilenetv3-small": "timm/mobilenetv3_small_100.lamb_in1k",
+}
+SMALL = "mobilenetv3-small"
+
+
+@cache
+def downloaded(name):
+    try:
+        pretrained_model(name)
+    except cl.ModelFileError as problem:
+        if "could not be downloaded" not in str(problem):
+            raise
+        return None
+    return huggingface_hub.try_to_load_from_cache(REPOSITORIES[name], "model.safetensors")
+
+
+def weights_file(name):
+    return downloaded(name) or pytest.skip(f"The {name} weights cannot be downloaded")
+
+
+class TorchNetwork:
+    """The published networks in PyTorch, with every size and block found from the stored arrays."""
+
+    def __init__(self, path):
+        self.state = safetensors.torch.load_file(path)
+
+    def __call__(self, images):
+        x = (torch.tensor(images) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+            [0.229, 0.224, 0.225]
+        )
+        return (self.resnet if self.has("conv1") else self.mobilenet)(x.permute(0, 3, 1, 2)).numpy()
+
+    def has(self, name):
+        return f"{name}.weight" in self.state
+
+    def blocks(self, prefix, parts):
+        return sorted({".".join(key.split(".")[:parts]) for key in self.state if key.startswith(prefix)})
+
+    def conv(self, x, name, norm=None, stride=1):
+        weight, bias = self.state[f"{name}.weight"], self.state.get(f"{name}.bias")
+        x = functional.conv2d(
+            x, weight, bias, stride, weight.shape[-1] // 2, groups=x.shape[1] // weight.shape[1]
+        )
+        roles = ["running_mean", "running_var", "weight", "bias"]
+        return functional.batch_norm(x, *(self.state[f"{norm}.{role}"] for role in roles)) if norm else x
+
+    def head(self, x, name):
+        return functional.linear(x.mean((2, 3)), self.state[f"{name}.weight"], self.state[f"{name}.bias"])
+
+    def resnet(self, x):
+        x = functional.max_pool2d(self.conv(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+        for block in self.blocks("layer", 2):
+            stride, y = 2 if block in ("layer2.0", "layer3.0", "layer4.0") else 1, x
+            strides = [1, stride, 1] if self.has(f"{block}.conv3") else [stride, 1]
+            for step, step_stride in enumerate(strides, 1):
+                y = self.conv(y.relu(), f"{block}.conv{step}", f"{block}.bn{step}", step_stride)
+            if self.has(f"{block}.downsample.0"):
+                x = self.conv(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+            x = (x + y).relu()
+        return self.head(x, "fc")
+
+    def mobilenet(self, x):
+        third = not self.has("bn2")
+        outer = functional.hardswish if third else functional.relu6
+        x = outer(self.conv(x, "conv_stem", "bn1", 2))
+        for block in self.blocks("blocks", 3):
+            stage, number = map(int, block.split(".")[1:])
+            stride = 2 if number == 0 and stage in ((0, 1, 2, 4) if third else (1, 2, 3, 5)) else 1
+            x = self.mobile_block(x, block, stride, functional.relu if third and stage < 2 else outer)
+        x = (
+            self.conv(x.mean((2, 3), keepdim=True), "conv_head")
+            if third
+            else self.conv(x, "conv_head", "bn2")
+        )
+        return self.head(outer(x), "classifier")
+
+    def mobile_block(self, x, block, stride, activation):
+        if self.has(f"{block}.conv"):
+            return activation(self.conv(x, f"{block}.conv", f"{block}.bn1"))
+        expands, y = self.has(f"{block}.conv_pwl"), x
+        if expands:
+            y = activation(self.conv(y, f"{block}.conv_pw", f"{block}.bn1"))
+        y = activation(self.conv(y, f"{block}.conv_dw", f"{block}.bn{1 + expands}", stride))
+        if self.has(f"{block}.se.conv_reduce"):
+            squeezed = self.conv(y.mean((2, 3), keepdim=True), f"{block}.se.conv_reduce").relu()
+            y = y * functional.hardsigmoid(self.conv(squeezed, f"{block}.se.conv_expand"))
+        y = self.conv(y, f"{block}.conv_pwl" if expands else f"{block}.conv_pw", f"{block}.bn{2 + expands}")
+        return x + y if x.shape == y.shape else y
+
+
+def photos(test_data, height, width):
+    with zipfile.ZipFile(test_data / "photos" / "flowers.zip") as archive:
+        names = sorted(name for name in archive.namelist() if name.endswith(".jpg"))[::120]
+        opened = [Image.open(io.BytesIO(archive.read(name))).convert("RGB") for name in names]
+    return np.stack([photo.resize((width, height)) for photo in opened])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_logits_match_pytorch_on_photos(test_data, name):
+    expected = TorchNetwork(weights_file(name))(images := photos(test_data, 224, 224))
+    model = pretrained_model(name)
+    logits = open_engine(model).predict(images, model.graph.output.inputs[0])
+    np.testing.assert_allclose(logits.reshape(3, 1000), expected, rtol=0, atol=1e-3)
+    assert model.classes.tolist() == list(range(1000))
+
+
+def test_any_input_size(test_data):
+    expected = TorchNetwork(weights_file(SMALL))(images := photos(test_data, 50, 131))
+    logits = reference.predict(pretrained_model(SMALL, input_size=(50, 131, 3)), images, "classifier")
+    np.testing.assert_allclose(logits.reshape(3, 1000), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("channels", "colours"), [(1, [[0], [0], [0]]), (2, [[0], [1], [0, 1]]), (5, [[0, 3], [1, 4], [2]])]
+)
+def test_the_first_layer_adapts_to_other_channels(channels, colours):
+    path, images = weights_file(SMALL), np.random.default_rng(0).random((1, 12, 12, channels))
+    coloured = np.stack([images[..., sources].mean(-1) for sources in colours], -1)
+    adapted, original = (
+        reference.predict(pretrained_model(SMALL, weights=path, input_size=x.shape[1:]), x, "bn1")
+        for x in (images, coloured)
+    )
+    # The first row and column see the padding, which is the mean colour in one and grey in the other.
+    np.testing.assert_allclose(adapted[:, 1:, 1:], original[:, 1:, 1:], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("resnet18", 11_689_512), ("resnet50", 25_557_032), ("mobilenetv2", 3_504_872), (SMALL, 2_542_856)],
+)
+def test_architectures_have_their_published_sizes(name, published):
+    graph = Graph.build(architecture(name), outputs=1000)
+    assert sum(parameter.size for parameter in graph.parameters.values() if parameter.learnable) == published
+
+
+def test_a_cached_file_needs_no_network(monkeypatch):
+    weights_file(SMALL)
+    monkeypatch.setattr(socket, "socket", lambda *arguments, **keywords: pytest.fail("opened a socket"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *arguments: pytest.fail("downloaded"))
+    assert pretrained_model("MobileNetV3-Small", report=pytest.fail).graph.task == "classification"
+
+
+def test_a_download_is_announced_first_and_its_failure_explained(monkeypatch):
+    events = []
+
+    def offline(*arguments):
+        events.append("download")
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(cl.ModelFileError, match=r"could not be downloaded.*weights="):
+        pretrained_model("resnet18", report=events.append)
+    assert "47 MB" in events[0] and events[1:] == ["download"]
+
+
+def test_a_local_file_may_have_other_classes(tmp_path):
+    arrays = safetensors.numpy.load_file(weights_file(SMALL))
+    arrays |= {key: arrays[key][:7].astype(np.float16) for key in ("classifier.weight", "classifier.bias")}
+    safetensors.numpy.save_file(arrays, tmp_path / "tuned.safetensors")
+    assert len(pretrained_model(SMALL, weights=tmp_path / "tuned.safetensors").classes) == 7
+
+
+def test_the_wrong_name_or_file_is_refused(tmp_path):
+    with pytest.raises(cl.OptionError, match="Did you mean 'resnet18'"):
+        pretrained_model("resnet-18")
+    (tmp_path / "damaged").write_bytes(b"not weights")
+    safetensors.numpy.save_file({"conv1.weight": np.zeros((64, 3, 3, 3), "f")}, tmp_path / "other")
+    for file, message in ("missing", "cannot be read"), ("damaged", "cannot be read"), ("other", "not 7 x 7"):
+        with pytest.raises(cl.ModelFileError, match=message):
+            pretrained_model("resnet18", weights=tmp_path / file)

@@ -59,6 +59,14 @@ def test_a_built_in_network_fits_the_images(run):
     assert (net.layers[0].input_size, tuple(net.classes)) == ((8, 8, 1), CLASSES)
 
 
+def test_a_diverged_run_keeps_its_snapshot_and_spares_the_model(run, home):
+    before = (home / "model.safetensors").read_bytes()
+    status, _, err = run("train images --network digits -o model.safetensors --initial-learn-rate 1e6")
+    assert status == 1 and "saved as model.last-good.safetensors" in err.splitlines()[-1]
+    assert cl.load("model.last-good.safetensors").history.stop_reason == "Diverged"
+    assert (home / "model.safetensors").read_bytes() == before
+
+
 def test_every_option_is_a_flag(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "400")
     out = run("train --help")[1]

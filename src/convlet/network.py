@@ -173,6 +173,7 @@ def train_network(
     if outcome.failure:
         error = TrainingError(outcome.failure)
         error.network = network
+        error.add_note("That snapshot is this error's .network.")
         raise error
     return network
 
@@ -208,9 +209,9 @@ def _whole(name: str, value: Any) -> int:
 
 
 def _path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise OptionError(f'A model needs a path, such as "digits.safetensors", not {path!r:.60}.')
-    return Path(path).expanduser()
+    return Path(path)
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -64,7 +64,12 @@ def train(
     check_writable(output)
     images = cl.ImageDatastore(data)
     source = sources.open_source(network, input_size, partial(_fitted_size, images))
-    net = cl.train_network(images, source.layers, with_flags(source.options, flags))
+    try:
+        net = cl.train_network(images, source.layers, with_flags(source.options, flags))
+    except cl.TrainingError as problem:
+        snapshot = output.with_suffix(".last-good.safetensors")  # beside a good model, never over it
+        problem.network.save(snapshot)
+        raise cl.TrainingError(f"{problem} It is saved as {snapshot}.") from None
     net.save(output)
     assert net.history is not None
     if json:

@@ -27,6 +27,7 @@ CHECKPOINT_SECONDS = 60.0
 SNAPSHOT_SHARE = 0.005  # of the run's time, spent copying weights in case it diverges
 VALIDATION_SAMPLE = 512  # images that give batch-norm statistics during the run
 FINAL_SAMPLE = 16_384  # and at its end
+_PROBE = 64  # images that show a model to be usable; enough to run on validation's kernels, not new ones
 _HURRIED_SECONDS = 10.0  # after a signal, the final sample is at most the images trained on in this time
 
 Weights = Mapping[str, Floats]
@@ -163,7 +164,7 @@ class Run:
     def _usable_model(self) -> Model:
         """The engine's model as it stands. Huge weights can be finite and still overflow in use."""
         weights = self._engine.get_weights()
-        outputs = self._engine.predict(self._job.training.images[:1])
+        outputs = self._engine.predict(self._job.training.images[:_PROBE])
         if not all(np.isfinite(array).all() for array in (outputs, *weights.values())):
             raise _DivergedError(f"After iteration {self._iteration:,}, an output or a statistic")
         return replace(self._model, weights=weights)
@@ -236,7 +237,7 @@ class Run:
         failure = (
             f"{culprit} became NaN or infinite. Lower initial_learn_rate (it is "
             f"{self._options.initial_learn_rate:g}) or set a gradient_threshold. "
-            f"The error's .network is the last good snapshot, from iteration {iteration:,}."
+            f"The last good snapshot is from iteration {iteration:,}."
         )
         return Outcome(model, self._history("Diverged", iteration), failure)
 

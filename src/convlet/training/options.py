@@ -234,7 +234,11 @@ class TrainingOptions(Settings):
                 raise self._refusal(name, "a function or a list of functions")
             self._set(name, tuple(functions))
         elif name == "run_dir":
-            if not isinstance(self.run_dir, str | os.PathLike) or not os.fspath(self.run_dir):
+            if (
+                not isinstance(self.run_dir, str | os.PathLike)
+                or not self.run_dir
+                or "\0" in str(self.run_dir)
+            ):
                 raise self._refusal(name, "a folder's path")
             self._set(name, os.fspath(self.run_dir))
 

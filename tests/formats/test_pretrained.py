@@ -126,6 +126,7 @@ def test_logits_match_pytorch_on_photos(test_data, name):
     logits = open_engine(model).predict(images, model.graph.output.inputs[0])
     np.testing.assert_allclose(logits.reshape(3, 1000), expected, rtol=0, atol=1e-3)
     assert model.classes.tolist() == list(range(1000))
+    assert model.classes[logits[0].argmax()] == 985  # the first photo is of a daisy, in ImageNet's order
 
 
 def test_any_input_size(test_data):

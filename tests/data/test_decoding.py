@@ -154,6 +154,10 @@ def test_camera_rotation(write, name, orientation):
         assert_array_equal(as_datastore(data).read(0), upright)
 
 
+def test_damaged_camera_tags_do_not_spoil_a_photo(write):
+    assert_array_equal(read(write("a.jpg", COLOUR, exif=b"Exif\0\0rubbish")), read(write("b.jpg", COLOUR)))
+
+
 def test_content_decides_the_format(write):
     path = write("a.jpg", encoded(Image.fromarray(COLOUR), "WEBP", lossless=True))
     assert_array_equal(read(path), fractions(COLOUR))

@@ -65,6 +65,11 @@ def test_resizing_is_antialiased_bilinear_in_float(height, width):
     assert_allclose(fractions(images), expected.permute(0, 2, 3, 1), atol=1e-6)
 
 
+def test_a_large_picture_is_resized_without_seams():
+    picture = Image.fromarray(np.random.default_rng(0).random((900, 700), np.float32))
+    assert_array_equal(load(picture).images[0, ..., 0], picture.resize((8, 6), Image.Resampling.BILINEAR))
+
+
 def test_colour_conversion(write):
     files = [write("colour.png", COLOUR), write("grey.png", COLOUR[..., 0])]
     grey, colour = (fractions(load(files, ImageInput((30, 40, channels))).images) for channels in (1, 3))

@@ -57,6 +57,9 @@ def test_a_table_as_it_is_really_saved(table, tmp_path, text, encoding):
         (labelled("-1.5", "1.250", "2e1"), {}, [-1.5, 1.25, 20.0]),
         (labelled("-1,5", "1,250", "20", separator=";"), {}, [-1.5, 1.25, 20.0]),
         (labelled('"a, b"', "=1+1", "良品"), {}, ["a, b", "=1+1", "良品"]),
+        (labelled("1.234,5", "1 234", "\N{MINUS SIGN}20,25", separator=";"), {}, [1234.5, 1234.0, -20.25]),
+        (labelled("1.5", "\N{MINUS SIGN}20.25", '"1,234.5"'), {}, [1.5, -20.25, 1234.5]),
+        ("file,weight,Remarks\nimg/1.png,1.5,bent\nimg/2.png,2,", {}, [1.5, 2.0]),
         ("img/1.png,a\nimg/2.png,b", {}, ["a", "b"]),
         ("file,x,y\nimg/1.png,1,2.5\nimg/2.png,0,3", {"labels": ["y", "x"]}, [[2.5, 1.0], [3.0, 0.0]]),
     ],
@@ -88,6 +91,14 @@ def test_an_unclear_table_names_the_cause(table, text, cause):
 def test_named_columns_and_root(table, tmp_path):
     images = table("id,kind,lot\n1.png,a,7\n2.png,b,7", files="ID", groups="lot", root=tmp_path / "img")
     assert (images.labels.tolist(), images.groups.tolist()) == (["a", "b"], ["7", "7"])
+
+
+def test_a_column_of_parts(table):
+    parts = table("file,kind,split\nimg/1.png,a,train\nimg/2.png,b,Val\nimg/3.png,b,train").parts
+    assert {name: part.labels.tolist() for name, part in parts.items()} == {
+        "train": ["a", "b"],
+        "validation": ["b"],
+    }
 
 
 def test_a_table_is_taken_wherever_data_is(table, tmp_path):

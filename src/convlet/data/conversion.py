@@ -34,8 +34,7 @@ def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool
 
 
 def _two_pictures(first: object, second: object) -> bool:
-    paths = str | os.PathLike
-    return is_pillow(second) or (isinstance(first, paths) and isinstance(second, paths))
+    return is_pillow(second) or all(isinstance(item, str | os.PathLike) for item in (first, second))
 
 
 def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool) -> ImageDatastore:

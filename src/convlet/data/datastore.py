@@ -134,6 +134,7 @@ class ImageDatastore(Settings):
                 "Correct the table, or give the images' folder as root=."
             )
         datastore = cls.from_source(source, len(datastore), found.labels, found.groups)
+        datastore._parts = None if found.parts is None else np.array(found.parts)
         return datastore if regression is None else datastore.for_task(regression=regression)
 
     def __len__(self) -> int:
@@ -195,7 +196,7 @@ class ImageDatastore(Settings):
 
     @property
     def parts(self) -> dict[str, "ImageDatastore"]:
-        """The "train", "validation" and "test" images of a folder that is so divided; otherwise empty."""
+        """The "train", "validation" and "test" images of a folder or table that is so divided."""
         names = [] if self._parts is None else dict.fromkeys(self._parts.tolist())
         return {name: self._without_parts(self._parts == name) for name in names if name}
 
@@ -215,8 +216,9 @@ class ImageDatastore(Settings):
                 f"{counted(len(strays), 'image')} outside any class folder: {some(strays, 3)}. "
                 "Move each into a class, or out of the data."
             )
+        found = f" Found the parts {some(self.parts)}, with no classes inside." if self.parts else ""
         raise DataError(
-            "These images have no labels. Put them in one folder for each class, give (X, y), "
+            f"These images have no labels.{found} Put them in one folder for each class, give (X, y), "
             "or list them in a table for ImageDatastore.from_table."
         )
 
@@ -325,7 +327,7 @@ def check_for_training(datastore: ImageDatastore, *, regression: bool = False) -
     if len(datastore.parts) > 1:
         raise DataError(
             f"These images are already divided into {some(datastore.parts)}, and training on them all would "
-            'spoil the test. Train on ImageDatastore(folder).parts["train"].'
+            'spoil the test. Train on the datastore\'s parts["train"].'
         )
     if not len(datastore):
         raise DataError("There are no images to train on.")

@@ -5,6 +5,7 @@ import logging
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def decode(data: bytes, pages: Pages = None) -> Picture:
     try:
         if data.startswith(_TIFF):
             return _tiff(data, pages)
-        picture = _deep(data)
+        picture = _without_pillow(data)
         if picture is None:
             return _with_pillow(data, pages)
         if pages is not None:
@@ -50,12 +51,12 @@ def decode(data: bytes, pages: Pages = None) -> Picture:
         raise DataError(f"It cannot be decoded ({problem}).") from None
 
 
-def _deep(data: bytes) -> Picture | None:
-    """Decode the formats that Pillow would cut to 8 bits, or refuse."""
+def _without_pillow(data: bytes) -> Picture | None:
+    """The formats that Pillow is slower at, and cuts to 8 bits. None for any other file."""
     if data.startswith(_PNG):
         return _png(data)
     if data.startswith(_JPEG):
-        return _deep_jpeg(data)
+        return _jpeg(data)
     header = _PNM_HEADER.match(data)
     return _pnm(data, header) if header else None
 
@@ -103,7 +104,8 @@ def _exif_orientation(block: bytes) -> Any:
     from PIL import Image
 
     exif = Image.Exif()
-    exif.load(block)
+    with suppress(SyntaxError, struct.error):  # damaged tags do not spoil the pixels
+        exif.load(block)
     return exif.get(_ORIENTATION)
 
 
@@ -154,19 +156,18 @@ def without_metadata(data: bytes) -> bytes:
     return b"".join([*(segment for segment in segments if segment[0] < 0xE0), data[start:]])
 
 
-def _deep_jpeg(data: bytes) -> Picture | None:
+def _jpeg(data: bytes) -> Picture | None:
+    import imagecodecs
+
     segments, start = _jpeg_segments(data)
     frame = next((segment for segment in segments if 0xC0 <= segment[0] <= 0xC3), None)
     if frame is None:
         return None
-    bits, height, width = struct.unpack_from(">BHH", frame, 3)
+    bits, height, width, channels = struct.unpack_from(">BHHB", frame, 3)
     _check_size(height, width)
-    if bits == 8:
+    # Pillow knows CMYK and XMP, and refuses half a file, which this decoder would fill with grey.
+    if channels == 4 or data.find(b"tiff:Orientation", 0, start) >= 0 or data.rfind(b"\xff\xd9") < start:
         return None
-    import imagecodecs
-
-    if b"\xff\xd9" not in data[start:]:  # this decoder would fill the rest with grey
-        raise DataError("The file is cut short.")
     picture = _scaled(imagecodecs.jpeg8_decode(data), 2**bits - 1)
     exif = next((segment[3:] for segment in segments if segment[3:7] == b"Exif"), None)
     return _upright(picture, _exif_orientation(exif)) if exif else picture

@@ -128,15 +128,16 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _part(name: str) -> str | None:
+def part_name(name: str) -> str:
+    """The usual name of the part that a word such as "Val" stands for, or "" if it is no such word."""
     match = _PART.fullmatch(name.lower())
-    return ("train", "validation", "test")[match.lastindex - 1] if match and match.lastindex else None
+    return ("train", "validation", "test")[match.lastindex - 1] if match and match.lastindex else ""
 
 
 def _are_parts(names: set[str]) -> bool:
     """One folder called train, among cars and boats, is a class."""
-    found = {_part(name) for name in names}
-    return len(found - {None}) > 1 or (len(names) == 1 and None not in found)
+    found = {part_name(name) for name in names}
+    return len(found - {""}) > 1 or (len(names) == 1 and "" not in found)
 
 
 def _meanings(folders: Sequence[Folder]) -> list[tuple[str, str]]:
@@ -144,10 +145,10 @@ def _meanings(folders: Sequence[Folder]) -> list[tuple[str, str]]:
     while len({folder[:1] for folder in folders}) == 1 and max(map(len, folders)) > 1:
         folders = [folder[1:] for folder in folders]  # a wrapper
     if _are_parts({folder[0] for folder in folders if folder}):
-        return [(_first(folder[1:]), _part(_first(folder)) or _first(folder)) for folder in folders]
+        return [(_first(folder[1:]), part_name(_first(folder)) or _first(folder)) for folder in folders]
     inner = {_first(folder[1:]) for folder in folders}
-    if all(map(_part, inner)):  # cats/train, cats/test, dogs/train, dogs/test
-        return [(folder[0], _part(folder[1]) or "") for folder in folders]
+    if all(map(part_name, inner)):  # cats/train, cats/test, dogs/train, dogs/test
+        return [(folder[0], part_name(folder[1])) for folder in folders]
     return [(_first(folder), "") for folder in folders]
 
 

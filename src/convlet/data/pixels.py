@@ -138,10 +138,15 @@ def _grey(pixels: Pixels) -> Pixels:
 
 
 def _resize(pixels: Pixels, height: int, width: int) -> Floats:
+    """Across and then down, as Pillow does it. Working in strips keeps a large photo's floats in cache."""
     from PIL import Image
 
+    bilinear = Image.Resampling.BILINEAR
     resized = np.empty((height, width, pixels.shape[2]), FLOAT32)
     for channel in range(pixels.shape[2]):  # Pillow's only float mode has one channel
-        plane = Image.fromarray(fractions(pixels[:, :, channel]))
-        resized[:, :, channel] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
+        plane, narrow = pixels[:, :, channel], Image.new("F", (width, len(pixels)), None)
+        for rows in blocks(plane):
+            strip = Image.fromarray(fractions(plane[rows]))
+            narrow.paste(strip.resize((width, strip.height), bilinear), (0, rows.start))
+        resized[:, :, channel] = np.asarray(narrow.resize((width, height), bilinear))
     return resized

@@ -61,7 +61,8 @@ class Source(ABC):
             slow = slow + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
             yield result
             if slow > 2 and threads > 1:  # one slow task may have been an import
-                yield from _on_threads(task, remaining, threads, ahead)
+                # Then time another alone, in case the machine was only busy for a moment.
+                yield from _on_threads(task, islice(remaining, 512), threads, ahead)
 
 
 def _on_threads(

@@ -2,23 +2,29 @@
 
 import csv
 import io
+import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from convlet.data.listing import IMAGE_EXTENSIONS, class_name
+from convlet.data.listing import IMAGE_EXTENSIONS, class_name, part_name
 from convlet.data.wording import some
 from convlet.errors import DataError
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _FILE_HEADINGS = {"file", "filename", "filepath", "path", "image", "imagename", "imagefile", "imagepath"}
 _LABEL_HEADINGS = {"label", "class", "classname", "category", "target", "response"}
 _GROUP_HEADINGS = {stem + end for stem in ("group", "specimen", "patient", "subject") for end in ("", "id")}
+_REMARK_HEADINGS = {"note", "remark", "comment", "id", "index"}
 _MISSING = {"", "#n/a", "n/a", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+# Thousands set apart by spaces, or by one mark when the other one follows.
+_GROUPED = re.compile(r"[-+]?[0-9]{1,3}([ ,.])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+|(?<= [0-9]{3}))")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -28,6 +34,7 @@ class Table:
     lines: list[int]
     labels: list[Any] | None
     groups: list[str] | None
+    parts: list[str] | None
 
 
 class _Row(NamedTuple):
@@ -79,7 +86,8 @@ def read_table(
     try:
         sheet = _sheet(_text(path), files)
         group_column = sheet.find(groups) if groups else None
-        label_columns = _label_columns(sheet, labels, group_column)
+        part_column = _part_column(sheet)
+        label_columns = _label_columns(sheet, labels, (sheet.file_column, group_column, part_column))
         if not groups:
             group_column = sheet.guess(_GROUP_HEADINGS, "groups", label_columns)
         columns = [_labels(sheet, column, len(label_columns) > 1 or regression) for column in label_columns]
@@ -89,6 +97,7 @@ def read_table(
             labels=list(zip(*columns, strict=True)) or None,
             # "P01" and "p01" are one specimen, and joining two by mistake leaks nothing.
             groups=None if group_column is None else _one_spelling(sheet.values(group_column)),
+            parts=None if part_column is None else list(map(part_name, sheet.values(part_column))),
         )
     except DataError as problem:
         raise DataError(f"Cannot use the table {path}. {problem}") from None
@@ -98,12 +107,12 @@ def _text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     try:
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
     except OSError as problem:
         raise DataError(f"{problem.strerror}.") from None
-    if text is None:
+    if not readings:
         raise DataError('It is not text in a known encoding. Save it as "CSV UTF-8".')
-    return str(text)
+    return min(map(str, readings), key=len)  # the library's own ranking can take UTF-8 for Windows-1252
 
 
 def _key(heading: str) -> str:
@@ -181,16 +190,23 @@ def _below_header(rows: list[_Row], separator: str, files: str | None) -> _Sheet
     return sheet(_Row(0, numbered), rows[first:], found)
 
 
-def _label_columns(sheet: _Sheet, labels: str | Sequence[str] | None, group_column: int | None) -> list[int]:
+def _part_column(sheet: _Sheet) -> int | None:
+    """The column, if there is one, that says train, val or test."""
+    columns = range(len(sheet.headings))
+    return next((c for c in columns if all(part_name(row.cell(c)) for row in sheet.rows)), None)
+
+
+def _label_columns(
+    sheet: _Sheet, labels: str | Sequence[str] | None, taken: Sequence[int | None]
+) -> list[int]:
     if labels is not None:
         return [sheet.find(name) for name in ([labels] if isinstance(labels, str) else labels)]
-    taken = (sheet.file_column, group_column)
     if (usual := sheet.guess(_LABEL_HEADINGS, "labels", taken)) is not None:
         return [usual]
     others = [
         column
         for column, heading in enumerate(sheet.headings)
-        if heading and column not in taken and not _is_usual(heading, _GROUP_HEADINGS)
+        if heading and column not in taken and not _is_usual(heading, _GROUP_HEADINGS | _REMARK_HEADINGS)
     ]
     if len(others) > 1:
         choices = some(sheet.headings[column] for column in others)
@@ -201,7 +217,7 @@ def _label_columns(sheet: _Sheet, labels: str | Sequence[str] | None, group_colu
 def _labels(sheet: _Sheet, column: int, regression: bool | None) -> list[Any]:
     """Whole numbers as integers, other numbers as floats, and anything else, such as "007", as text."""
     cells = sheet.values(column)
-    numerals = [cell.replace("\N{MINUS SIGN}", "-") for cell in cells]
+    numerals = list(map(_numeral, cells))
     if all(map(_WHOLE.fullmatch, numerals)):
         return list(map(int, numerals))
     words = [row for row, cell in zip(sheet.rows, numerals, strict=True) if not _NUMBER.fullmatch(cell)]
@@ -220,6 +236,11 @@ def _labels(sheet: _Sheet, column: int, regression: bool | None) -> list[Any]:
         if name != usual and len(name) > 1:  # "a" and "A" are fair classes of letters
             raise DataError(f"Line {row.line} has {name!r}, and an earlier one {usual!r}. Use one spelling.")
     return names
+
+
+def _numeral(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return text.replace(match[1], "") if (match := _GROUPED.fullmatch(text)) else text
 
 
 def _numbers(sheet: _Sheet, cells: list[str]) -> list[float]:

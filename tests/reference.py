@@ -47,8 +47,8 @@ def normalized_input(layer, x, arrays):
     return x.permute(0, 3, 1, 2)
 
 
-def apply(node, inputs, arrays, training, masks):
-    """One layer, on N x C x H x W tensors."""
+def apply(node, inputs, arrays, training):
+    """One layer, on N x C x H x W tensors. Dropout does nothing."""
     layer, x = node.layer, inputs[0]
     if hasattr(layer, "window"):
         window = layer.window(node.input_shapes[0])
@@ -80,8 +80,6 @@ def apply(node, inputs, arrays, training, masks):
             if getattr(layer, "padding_value", 0) == "mean":
                 return mean / functional.avg_pool2d(padded(torch.ones_like(x), window), window.size, stride)
             return mean
-        case cl.Dropout() if training:
-            return x * torch.tensor(masks[node.name]).permute(0, 3, 1, 2) / (1 - layer.probability)
         case cl.Addition():
             return sum(inputs)
         case cl.Multiplication():
@@ -95,14 +93,14 @@ def apply(node, inputs, arrays, training, masks):
     return ACTIVATIONS[type(layer)](layer, x)
 
 
-def forward(graph, weights, images, training=False, masks=None):
+def forward(graph, weights, images, training=False):
     """Every layer's output as N x H x W x C, by name."""
     scale = np.iinfo(images.dtype).max if images.dtype.kind == "u" else 1
     values = {}
     for node in graph.nodes:
         arrays = {parameter.role: weights[key] for key, parameter in node.parameters.items()}
         if node.inputs:
-            values[node.name] = apply(node, [values[name] for name in node.inputs], arrays, training, masks)
+            values[node.name] = apply(node, [values[name] for name in node.inputs], arrays, training)
         else:
             values[node.name] = normalized_input(
                 node.layer, torch.tensor(images.astype(float) / scale), arrays
@@ -115,8 +113,8 @@ def predict(model, images, layer=None):
         return forward(model.graph, tensors(model.weights), images)[layer or model.graph.output.name].numpy()
 
 
-def loss(graph, weights, images, targets, recipe, masks=None):
-    values = forward(graph, weights, images, training=True, masks=masks)
+def loss(graph, weights, images, targets, recipe):
+    values = forward(graph, weights, images, training=True)
     if graph.task == "regression":
         return ((values[graph.output.name].flatten(1) - torch.tensor(targets)) ** 2).sum() / (2 * len(images))
     softmax = next(node for node in graph.nodes if isinstance(node.layer, cl.Softmax))
@@ -127,10 +125,10 @@ def loss(graph, weights, images, targets, recipe, masks=None):
     return each.mean()
 
 
-def gradients(graph, weights, images, targets, recipe, masks=None):
+def gradients(graph, weights, images, targets, recipe):
     """The loss and its gradient for every array that learns."""
     weights = tensors(weights)
-    total = loss(graph, weights, images, targets, recipe, masks)
+    total = loss(graph, weights, images, targets, recipe)
     total.backward()
     found = {key: weights[key].grad.numpy() for key, p in graph.parameters.items() if p.learn_rate_factor}
     for node in graph.nodes:

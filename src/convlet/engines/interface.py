@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from convlet.augmenter import ImageAugmenter
 from convlet.layers.initializers import Floats
 from convlet.solvers import Sgdm, Solver
 
@@ -29,6 +30,7 @@ class Recipe:
     class_weights: tuple[float, ...] | None = None
     label_smoothing: float = 0.0
     seed: int = 0
+    augmenter: ImageAugmenter | None = None  # for the batches of `train` and `gradients` only
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,9 @@ class Steps:
 
 class Engine(Protocol):
     """Holds one model's weights and runs it. Any thread may call; calls take turns."""
+
+    def prepare(self, batch_size: int, pixel_type: DTypeLike) -> None:
+        """Get ready to train and validate, as the first such calls would. Mostly without the GIL."""
 
     def predict(self, images: Images, layer: str | None = None) -> Floats:
         """N x H x W x C outputs of a layer, by default the last. Memory does not grow with N."""

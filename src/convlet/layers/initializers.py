@@ -66,7 +66,7 @@ def _orthogonal(random: "np.random.Generator", shape: Sizes, fans: Fans) -> Floa
     rows, columns = math.prod(shape[:-1]), shape[-1]
     basis, triangle = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
     basis = basis * np.sign(np.diagonal(triangle))
-    return (basis if rows >= columns else basis.T).reshape(shape).astype(np.float32)
+    return np.asarray(basis if rows >= columns else basis.T, np.float32).reshape(shape)
 
 
 NAMED: dict[str, Callable[["np.random.Generator", Sizes, Fans], Floats]] = {

@@ -1,11 +1,11 @@
 """The `Engine` interface on generated kernels. Everything that reaches them is checked here first."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from convlet.engines.cpu.jit.target import host, usable_cores
 from convlet.engines.cpu.kernels.base import count_of
@@ -56,9 +56,20 @@ class CpuEngine:
         self._lock = threading.RLock()
         self._loaded = self._changed = 0  # count changes to the frozen weights, and to any
         self._input_shape, self._output_shape = model.graph.input.shape, model.graph.output.shape
+        self._measured = [
+            node for node in model.graph.nodes if uses_batch_statistics(node.layer, Mode.MEASURE)
+        ]
         largest = max(node.shape.size for node in model.graph.nodes)
         self._own_batch = max(1, min(128, _BATCH_VALUES // largest))
         self.set_weights(model.weights)
+
+    def prepare(self, batch_size: int, pixel_type: DTypeLike) -> None:
+        kind = _PIXEL_KINDS[np.dtype(pixel_type)]
+        with self._lock:
+            self._routine(plans.training, batch_size, kind, True)
+            self._routine(plans.prediction, self._own_batch, kind, None)
+            if self._measured:
+                self._routine(plans.measurement, self._own_batch, kind)
 
     def predict(self, images: Images, layer: str | None = None) -> Floats:
         images, kind = self._checked_images(images)
@@ -66,14 +77,8 @@ class CpuEngine:
         output = np.empty((count, *shape), np.float32)
         # A few sizes of plan serve every count. They give the same numbers, bit for bit.
         batch = min(1 if count < 3 else 16 if count <= 48 else 128, self._own_batch)
-
-        def plan() -> plans.Plan:
-            return plans.prediction(
-                self._weights, self._graph.up_to(layer) if layer else self._graph, batch, kind
-            )
-
         with self._lock:
-            routine = self._routine(("predict", layer, batch, kind), plan)
+            routine = self._routine(plans.prediction, batch, kind, layer)
             routine.run(self._changed, count, batch, images=images, output=output)
         return output
 
@@ -85,17 +90,14 @@ class CpuEngine:
         rates: NDArray[np.float64],
         first_iteration: int,
     ) -> Steps:
-        corrected = self._recipe.solver.corrected_rate
+        steps = zip(rates.tolist(), range(first_iteration, first_iteration + len(batches)), strict=True)
         with np.errstate(over="ignore"):
-            rates32 = np.array(
-                [corrected(rate, n) for n, rate in enumerate(rates.tolist(), first_iteration)], "f4"
-            )
-        broken = np.zeros(len(batches), np.float32)
-        assert len(rates) == len(batches)
+            corrected = np.array([self._recipe.solver.corrected_rate(*step) for step in steps], np.float32)
+        broken = np.zeros_like(corrected)
         with self._lock:
             self._changed += 1
             loss, accuracy = self._learn(
-                images, targets, batches, first_iteration, rates=rates32, broken=broken
+                images, targets, batches, first_iteration, rates=corrected, broken=broken
             ).T
         return Steps(loss, accuracy, np.isfinite(loss + broken))
 
@@ -107,32 +109,18 @@ class CpuEngine:
             return loss, {key: packed.read(packed.gradient) for key, packed in self._weights.learning.items()}
 
     def measure_statistics(self, images: Images, sample: Indices) -> None:
-        nodes = [node for node in self._graph.nodes if uses_batch_statistics(node.layer, Mode.MEASURE)]
-        images, kind = self._checked_images(images)
-        order, weights = _checked_order(sample, len(images)), self._weights
-        if not nodes or not len(order):
+        (images, kind), order = self._checked_images(images), _checked_order(sample, len(images))
+        if not self._measured or not len(order):
             return
-        batch = count_of(len(order), count_of(len(order), self._own_batch))
+        even_batch = count_of(len(order), count_of(len(order), self._own_batch))
         with self._lock:
-            for node in nodes:
-                contents(weights.running_moments(node))[:] = 0
-            capacity = min(self._own_batch, 1 << (batch - 1).bit_length())
-            key = ("measure", capacity, kind)
-            routine = self._routine(key, lambda: plans.measurement(weights, self._graph, capacity, kind))
-            routine.run(self._changed, len(order), batch, images=images, order=order)
+            for node in self._measured:
+                contents(self._weights.running_moments(node))[:] = 0
+            routine = self._routine(plans.measurement, self._own_batch, kind)
+            routine.run(self._changed, len(order), even_batch, images=images, order=order)
+            for node in self._measured:
+                self._weights.adopt_moments(node, len(order))
             self._changed += 1
-            for node in nodes:
-                padded, count = (
-                    weights.target.padded(node.shape.channels),
-                    len(order) * node.shape.height * node.shape.width,
-                )
-                mean, square = contents(weights.running_moments(node))[: 2 * padded].reshape(2, -1) / count
-                for role, values in [
-                    ("trained_mean", mean),
-                    ("trained_variance", np.maximum(square - mean**2, 0)),
-                ]:
-                    with np.errstate(over="ignore"):
-                        contents(weights.packed[f"{node.name}.{role}"].values)[:padded] = values
 
     def get_weights(self) -> dict[str, Floats]:
         with self._lock:
@@ -153,14 +141,16 @@ class CpuEngine:
                 packed.write(memory, state[key])
 
     def _learn(
-        self, images: Images, targets: Targets, batches: Indices, iteration: int, **update: Floats
+        self, images: Images, targets: Targets, batches: Indices, iteration: int, **arrays: Floats
     ) -> NDArray[np.float64]:
-        """The mean loss and accuracy of each batch."""
+        """The mean loss and accuracy of each batch. Given the update's `arrays`, the weights change too."""
         (images, kind), (steps, batch) = self._checked_images(images), batches.shape
         order = _checked_order(batches, min(len(images), len(targets)))
         targets, results = self._checked_targets(targets, order), np.empty((steps, batch, 2), np.float32)
-        key = ("learn", batch, kind, bool(update))
-        routine = self._routine(key, lambda: plans.training(self._weights, batch, kind, update=bool(update)))
+        routine = self._routine(plans.training, batch, kind, bool(arrays))
+        if augmenter := self._recipe.augmenter:
+            first = (iteration - 1) * batch
+            arrays["changes"] = augmenter.draw(self._recipe.seed, first, order.size, *self._input_shape[:2])
         routine.program.bind(routine.plan.builder.first_iteration, iteration)
         routine.run(
             self._loaded,
@@ -170,14 +160,14 @@ class CpuEngine:
             targets=targets,
             order=order,
             results=results,
-            **update,
+            **arrays,
         )
         with np.errstate(invalid="ignore"):
             return np.asarray(results.mean(axis=1, dtype=np.float64))
 
-    def _routine(self, key: tuple[Any, ...], plan: Callable[[], plans.Plan]) -> _Routine:
-        """The least recently used routines give up their memory."""
-        routine = self._routines.pop(key, None) or _Routine(plan(), self._threads)
+    def _routine(self, *key: Any) -> _Routine:
+        """For a function of `plans` and its arguments. The least recently used give up their memory."""
+        routine = self._routines.pop(key, None) or _Routine(key[0](self._weights, *key[1:]), self._threads)
         self._routines[key] = routine
         if len(self._routines) > _MOST_ROUTINES:
             del self._routines[next(iter(self._routines))]
@@ -224,9 +214,7 @@ def _checked_order(indices: Indices, count: int) -> Indices:
 def memory_needed(graph: Graph, batch: int) -> int:
     """The bytes of a training step with sgdm: weights, gradients, velocities and workspace."""
     weights, threads = Weights(graph, Recipe(), host()), usable_cores()
-    plan = (
-        plans.training(weights, batch, "i8") if graph.task else plans.prediction(weights, graph, batch, "i8")
-    )
+    plan = (plans.training if graph.task else plans.prediction)(weights, batch, "i8")
     workspace = lay_out(schedule(plan.builder.operations, batch, threads), batch).bytes(threads)
     return workspace + sum(
         4 * packed.size * (3 if packed.learns else 1) for packed in weights.packed.values()

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,7 +51,20 @@ def compile_object(name: str, generate: Generator, target: Target) -> bytes:
         passes.add_dead_code_elimination_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, builder))
-        return bytes(machine.emit_object(module))
+        code = bytes(machine.emit_object(module))
+    if _needs_symbols(code):
+        raise EngineError(f"A kernel for {target.triple} calls a library routine. Please report this.")
+    return code
+
+
+def _needs_symbols(code: bytes) -> bool:
+    """Whether an ELF object, as made everywhere but on macOS, would load and then jump to nowhere."""
+    tables = [
+        each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() == b".symtab"
+    ]
+    return any(
+        name and not section for table in tables for name, section in struct.iter_unpack("<I2xH16x", table)
+    )
 
 
 @functools.cache

@@ -173,7 +173,7 @@ def loop(first: Int, stop: "Int | None" = None) -> Iterator[Int]:
 
 
 def pieces(total: int, size: int) -> Iterator[tuple[Int, int]]:
-    """The start and length of each piece: a loop over the whole ones, then a copy of its body for the rest."""
+    """The start and length of each piece: a loop over the whole ones, then its body again for the rest."""
     for piece in loop(total // size):
         yield piece * size, size
     if total % size:

@@ -55,10 +55,8 @@ class Pointer:
         # https://github.com/numba/numba/issues/10695
         index = self.offset if isinstance(self.offset, Index) else Index((), self.offset)
         result = self.base
-        for step in [
-            *(Index((term,)) for term in index.terms),
-            *([index.constant] if index.constant else []),
-        ]:
+        steps: list[Int] = [Index((term,)) for term in index.terms]
+        for step in [*steps, index.constant] if index.constant else steps:
             count = operand(step)
             text = f"getelementptr {self.kind}, ptr {result.text}, i64 {count.text}"
             result = current().pure(text, result, count)

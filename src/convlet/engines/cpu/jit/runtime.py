@@ -64,7 +64,7 @@ class Argument(NamedTuple):
 class Work(NamedTuple):
     """What a kernel is asked to do. Its arguments follow this in its frame."""
 
-    count: Any  # type: ignore[assignment]  # images in this strip
+    images: Any  # in this strip
     first: Any  # the place of the first of them in the batch
     earlier: Any  # strips of this group that came before
     part: Any

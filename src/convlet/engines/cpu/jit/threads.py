@@ -40,7 +40,7 @@ class _Team:
 
     def _seat_everyone(self, size: int) -> None:
         for cell, name in [(Team.ACQUIRE, "PyThread_acquire_lock"), (Team.RELEASE, "PyThread_release_lock")]:
-            self._cells[cell] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+            self._cells[cell] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
         for number in range(size):
             seat = Team.SEATS + number * Seat.SIZE
             self._cells[seat + Seat.LOCK] = _held_lock()

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from convlet.engines.cpu.jit.emitter import Operand, current
-from convlet.engines.cpu.jit.indices import Condition, Int, operand
+from convlet.engines.cpu.jit.indices import Condition, Int, named, operand
 
 Number: TypeAlias = "Vector | float"
 
@@ -134,8 +134,13 @@ class Vector:
             distance //= 2
         return result.shuffled([0] * self.lanes)
 
-    def first_lane(self) -> Operand:
-        return current().pure(f"extractelement {self}, i32 0", self.value)
+    def lane(self, number: int) -> Operand:
+        return current().pure(f"extractelement {self}, i32 {number}", self.value)
+
+    def index(self, lane: int) -> Int:
+        """One lane of a vector of i32 that are not negative."""
+        narrow = self.lane(lane)
+        return named(current().pure(f"zext i32 {narrow.text} to i64", narrow), 0)
 
 
 def _like(model: Vector, instruction: str, *operands: Vector) -> Vector:

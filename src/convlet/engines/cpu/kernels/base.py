@@ -99,7 +99,8 @@ class Kernel(ABC):
     @property
     def description(self) -> str:
         """Equal for kernels with the same code."""
-        return f"{self._inventory[0]} writes {[self.slot(each) for each in self.buffers if each.root in self.writes]}"
+        written = [self.slot(each) for each in self.buffers if each.root in self.writes]
+        return f"{self._inventory[0]} writes {written}"
 
     @property
     def arguments(self) -> list[Buffer | Setting]:
@@ -125,7 +126,7 @@ class Kernel(ABC):
         token = _generating.set(self)
         try:
             work = read_row(Work, FRAME)
-            self.emit(Work(named(operand(work.count), 1), *(named(operand(each), 0) for each in work[1:])))
+            self.emit(Work(named(operand(work.images), 1), *(named(operand(each), 0) for each in work[1:])))
         finally:
             _generating.reset(token)
 

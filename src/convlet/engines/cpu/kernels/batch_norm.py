@@ -22,7 +22,7 @@ def centred(x: Vector, mean: Vector) -> Vector:
 
 def input_gradient(gradient: Vector, deviation: Vector, gain: Vector, slope: Vector, shift: Vector) -> Vector:
     """The output's gradient, less the parts that would move the batch's mean and variance."""
-    return gradient * gain + (deviation * slope + shift)
+    return (gradient + (deviation * slope + shift)) * gain
 
 
 def _vectors(channels: int) -> Iterator[tuple[Int, int]]:
@@ -84,7 +84,6 @@ class NormalizationGradients(Kernel):
     slope: Buffer
     shift: Buffer
     sums: Partials
-    gain: Buffer
     variance: Buffer
     epsilon: float
     pixels: int
@@ -97,11 +96,8 @@ class NormalizationGradients(Kernel):
         count = whole(work.batch).to("double") * self.pixels
         for channel, lanes in _vectors(self.sums.channels):
             plain, weighted = (self.sums.total(work, term, channel, lanes) for term in range(2))
-            gain, variance = (
-                (each.pointer + channel).load(lanes).to("double") for each in (self.gain, self.variance)
-            )
-            variance += self.epsilon
+            variance = (self.variance.pointer + channel).load(lanes).to("double") + self.epsilon
             (self.offset_gradient.pointer + channel).store(plain)
             (self.scale_gradient.pointer + channel).store(weighted / sqrt(variance))
-            (self.slope.pointer + channel).store(-gain * weighted / (variance * count))
-            (self.shift.pointer + channel).store(-gain * plain / count)
+            (self.slope.pointer + channel).store(-weighted / (variance * count))
+            (self.shift.pointer + channel).store(-plain / count)

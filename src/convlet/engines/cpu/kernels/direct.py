@@ -78,7 +78,7 @@ class DirectConvolution(Kernel):
 
     def emit(self, work: Work) -> None:
         packing, height = self.filters.packing, self.target.shape.height
-        tiles, panels, lines = self.tiles_per_part.index, self.panels_per_part.index, work.count * height
+        tiles, panels, lines = self.tiles_per_part.index, self.panels_per_part.index, work.images * height
         down, across = split(work.part, ceiling(packing.panel_count, panels))
         self.target.fill_border(work)
         for panel, vectors in packing.panels(across * panels, panels):
@@ -131,7 +131,7 @@ class DirectWeightGradient(Kernel):
         blocks = count_of(self.gradient.shape.height, self.block_rows)
         first_block, end_block = (each * blocks // self.bands.index for each in (band, band + 1))
         sums = self.target.buffer.pointer + band * packing.size
-        for stack in loop(ceiling(work.count, self.block_images)):
+        for stack in loop(ceiling(work.images, self.block_images)):
             for block in loop(first_block, end_block):
                 begun = less(0, work.earlier + stack + block - first_block)
                 for panel, vectors in packing.panels(across * panels, panels):
@@ -162,7 +162,7 @@ class DirectWeightGradient(Kernel):
         source, gradient = self.patches.corner(0, 0, 0).offset, self.gradient.pointer(0).offset
         for image in loop(
             first_image,
-            least(first_image + self.block_images, work.count) if self.block_images > 1 else first_image + 1,
+            least(first_image + self.block_images, work.images) if self.block_images > 1 else first_image + 1,
         ):
             for y in loop(first_row, least(first_row + self.block_rows, height)):
                 for x in loop(width):

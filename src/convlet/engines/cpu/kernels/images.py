@@ -71,7 +71,7 @@ class ReadImages(Kernel):
     def emit(self, work: Work) -> None:
         height, width, channels = self.target.shape
         self.target.fill_border(work)
-        for image in loop(work.count):
+        for image in loop(work.images):
             for y in share(work.part, self.bands.index, height):
                 for offset, lanes in pieces(width * channels, current().target.lanes):
                     (self.target.pointer(image, y) + offset).store(

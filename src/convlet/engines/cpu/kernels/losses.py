@@ -46,7 +46,7 @@ class Probabilities(Kernel):
         return (self.target.buffer,)
 
     def emit(self, work: Work) -> None:
-        for image in loop(work.count):
+        for image in loop(work.images):
             peak, total = _peak_and_total(self.logits, work, image)
             for at in _places(self.logits, work, image):
                 self.target.store(at, exp(self.logits.value(at) - peak) / total)
@@ -54,7 +54,7 @@ class Probabilities(Kernel):
 
 @dataclass(frozen=True)
 class Loss(Kernel):
-    """Writes the gradient of the batch's mean loss, and `results`: [image][its loss, whether it was right]."""
+    """Writes the gradient of the batch's mean loss, and `results`: [image][loss, 1 if it was right]."""
 
     gradient: Tensor
     results: Buffer
@@ -79,7 +79,7 @@ class CrossEntropy(Loss):
 
     def emit(self, work: Work) -> None:
         logits, classes, lanes = self.source, self.source.shape.channels, _lanes(self.source)
-        for image in loop(work.count):
+        for image in loop(work.images):
             label = self.targets.pointer[image]
             weight = (self.class_weights.pointer + label).broadcast(lanes)
             peak, total = _peak_and_total(logits, work, image)
@@ -102,7 +102,7 @@ class HalfSquaredError(Loss):
 
     def emit(self, work: Work) -> None:
         row_size = current().target.padded(self.source.shape.channels)
-        for image in loop(work.count):
+        for image in loop(work.images):
             wanted = self.targets.pointer + image * row_size
             total = Variable(constant(0, _lanes(self.source)))
             for at in _places(self.source, work, image):

@@ -46,7 +46,7 @@ def _patches(work: Work, bands: Setting, expression: Expression) -> Iterator[_Pa
     patch_rows = max(1, min(rows, _PATCH_PIXELS // pixels, _PATCH_VALUES // (pixels * shape.channels)))
     patches = count_of(rows, patch_rows)
     together = max(1, min(2, LINE // lanes)) if expression.cost < 16 else 1
-    for image in loop(work.count):
+    for image in loop(work.images):
         for patch in share(work.part, bands.index, patches):
             first = patch * patch_rows
             for vector, count in pieces(target.vectors_for(shape.channels), together):
@@ -95,7 +95,8 @@ class Partials:
     group_size: GroupSize
 
     def _own(self, work: Work) -> Pointer:
-        return self.buffer.pointer + work.part * (self.terms * self.channels)
+        band: Int = work.part
+        return self.buffer.pointer + band * self.terms * self.channels
 
     def clear(self, work: Work) -> None:
         for _ in when(less(work.earlier, 1)):
@@ -146,8 +147,8 @@ class ChannelSums(Kernel):
                 term[column % strands].add(value)
         for corner, terms in zip(patch.corners, sums, strict=True):
             totals = [sum((each.get() for each in term[1:]), term[0].get()).to("double") for term in terms]
-            for term, total in enumerate(self._finished(totals, corner, patch)):
-                self.partials.add(corner, term, total)
+            for number, total in enumerate(self._finished(totals, corner, patch)):
+                self.partials.add(corner, number, total)
 
     def _terms(self, at: At, corner: At) -> list[Vector]:
         value = self.source.value(at)

@@ -112,7 +112,7 @@ class Tensor(Expression):
             return
         (top, bottom, left, right), (height, width, _) = self.border, self.shape
         for _ in when(less(work.part, 1)):
-            for image in loop(work.count):
+            for image in loop(work.images):
                 self._fill(self.pointer(image, -top, -left), top * self.row_size + left * self.pixel_size)
                 for y in loop(height - 1):
                     self._fill(self.pointer(image, y, width), (right + left) * self.pixel_size)

@@ -139,7 +139,7 @@ class Descent:
 
     def report(self, work: Work, health: Vector) -> None:
         total = health.across_lanes(plus).shuffled([0])
-        for _ in when((total.equals(0) ^ 1).first_lane()):
+        for _ in when((total.equals(0) ^ 1).lane(0)):
             (self.broken.pointer + work.step).store(total)
 
 

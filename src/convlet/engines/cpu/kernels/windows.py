@@ -159,5 +159,5 @@ def _covering(slide: Slide, place: Int) -> Iterator[tuple[Int, Int, Condition]]:
         return
     assert slide.dilation == 1
     for back in _taps(count_of(slide.taps, slide.stride)):
-        tap = phase + back * slide.stride
-        yield last - back, least(tap, slide.taps - 1), less(tap, slide.taps)
+        reach = phase + back * slide.stride
+        yield last - back, least(reach, slide.taps - 1), less(reach, slide.taps)

@@ -228,7 +228,7 @@ class WinogradConvolution(Kernel):
 
     def emit(self, work: Work) -> None:
         tiling, first = self.analysis.tiling, work.part * self.block
-        count = least(self.block, work.count * tiling.tiles - first)
+        count = least(self.block, work.images * tiling.tiles - first)
         self.synthesis.target.fill_border(work)
         for _ in when(less(0, count)):
             for slot in loop(count):
@@ -259,7 +259,7 @@ class WinogradWeightGradient(Kernel):
     def emit(self, work: Work) -> None:
         tiling, packing = self.inputs.tiling, self.correlation.sums.packing
         begin, end = (
-            part * tiling.tiles // self.bands.index * work.count for part in (work.part, work.part + 1)
+            part * tiling.tiles // self.bands.index * work.images for part in (work.part, work.part + 1)
         )
         start = work.part * tiling.points * FilterSpectrum.point_size(packing)
         for block in loop(ceiling(end - begin, self.block)):
@@ -274,7 +274,7 @@ class WinogradWeightGradient(Kernel):
 
 @dataclass(frozen=True)
 class BatchTransform(Kernel):
-    """The first or the last step alone, on a spectrum that holds the whole batch. A part is a row of tiles."""
+    """The first or last step alone, on a spectrum of the whole batch. A part is a row of tiles."""
 
     step: Analysis | Synthesis
 
@@ -289,7 +289,7 @@ class BatchTransform(Kernel):
         tiling = self.step.tiling
         if isinstance(self.step, Synthesis):
             self.step.target.fill_border(work)
-        for image in loop(work.count):
+        for image in loop(work.images):
             for column in loop(tiling.columns):
                 tile = image * tiling.tiles + work.part * tiling.columns + column
                 self.step.emit(work, tile, work.first * tiling.tiles + tile)
@@ -317,7 +317,7 @@ class BatchProduct(Kernel):
 
     def emit(self, work: Work) -> None:
         point, across = split(work.part, self.parts(1) // self.tiling.points)
-        tiles = work.count * self.tiling.tiles
+        tiles = work.images * self.tiling.tiles
         for block in loop(ceiling(tiles, self.block)):
             first, panels = (
                 block * self.block,

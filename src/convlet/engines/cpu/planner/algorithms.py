@@ -117,7 +117,7 @@ class Direct:
 
 
 def _too_large_to_repeat(size: int, groups: int, steps: int) -> bool:
-    """Whether sums of this size for each group, over `steps` products each, would cost more than they save."""
+    """Whether sums of this size for each group, of `steps` products each, cost more than they save."""
     return size * groups > 2**23 or (steps < 96 and size > 4 * _FIRST_CACHE)
 
 

@@ -110,7 +110,7 @@ class Builder:
         return Tensor(shape, Buffer(image, "image", kind), pixel, row, image, origin, border, fill, tight)
 
     def postponed(self, shape: Shape, produce: Callable[[Tensor, Expression], None]) -> Product:
-        """A convolution that waits to learn where its result goes, and what is to be done to it on the way."""
+        """A convolution that waits to learn where its result goes, and what is done to it on the way."""
         product, layer = Product(shape), self.layer
 
         def in_its_own_name(target: Tensor, finish: Expression) -> None:

@@ -50,9 +50,7 @@ def batch_normalization(builder: Builder, node: Node, source: Expression, pool: 
             gradient = builder.bounded(gradient)
             sums = builder.sums(gradient, None, formula(batch_norm.centred, picked.value, *per_channel(mean)))
             outputs = offset.gradient, scale.gradient, slope, shift
-            builder.run(
-                NormalizationGradients(*outputs, sums, gain, variance, epsilon, pixels), together=True
-            )
+            builder.run(NormalizationGradients(*outputs, sums, variance, epsilon, pixels), together=True)
         (gradient,) = picked.backward(gradient)
         if not measured:
             return [formula(times, gradient, *per_channel(gain))]

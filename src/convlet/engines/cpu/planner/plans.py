@@ -1,11 +1,13 @@
 """Whole plans: a prediction, a pass that measures statistics, and a training step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
 
-from convlet.engines.cpu.kernels.base import Buffer, Setting
+from convlet.augmenter import ImageAugmenter
+from convlet.engines.cpu.kernels import warp
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting
 from convlet.engines.cpu.kernels.images import Pixels, Rows
 from convlet.engines.cpu.kernels.losses import CrossEntropy, HalfSquaredError, Probabilities
 from convlet.engines.cpu.kernels.tensor import Tensor
@@ -13,7 +15,6 @@ from convlet.engines.cpu.kernels.updates import Clipping, Descent, SquaredNorm, 
 from convlet.engines.cpu.planner.builder import Builder, Mode
 from convlet.engines.cpu.planner.passes import Passes
 from convlet.engines.cpu.planner.weights import Weights, holding
-from convlet.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Plan:
         return self.ports.setdefault(name, buffer)
 
 
-def prediction(weights: Weights, graph: Graph, batch: int, pixel_kind: str) -> Plan:
-    """Ports: images, output. `graph` may be just the first part of the weights' own."""
+def prediction(weights: Weights, batch: int, pixel_kind: str, layer: str | None = None) -> Plan:
+    """Ports: images, output."""
+    graph = weights.graph.up_to(layer) if layer else weights.graph
     plan, shape = Plan(Builder(weights, batch, Mode.PREDICT)), graph.output.shape
-    value = _forward(
-        plan, graph, Rows(plan.port("images", Buffer(graph.input.shape.size, "row", pixel_kind)))
-    ).value
+    images = Rows(plan.port("images", Buffer(graph.input.shape.size, "row", pixel_kind)))
+    value = Passes(plan.builder, graph, _pixels(weights, images)).value
     buffer = plan.port("output", Buffer(shape.size, "row"))
     output = Tensor(shape, buffer, shape.channels, shape.width * shape.channels, shape.size, tight=True)
     if graph.task == "classification":
@@ -42,17 +43,20 @@ def prediction(weights: Weights, graph: Graph, batch: int, pixel_kind: str) -> P
     return plan
 
 
-def measurement(weights: Weights, graph: Graph, batch: int, pixel_kind: str) -> Plan:
+def measurement(weights: Weights, batch: int, pixel_kind: str) -> Plan:
     """Ports: images, order. The sums collect in the weights' `running_moments`."""
     plan = Plan(Builder(weights, batch, Mode.MEASURE))
-    _forward(plan, graph, _ordered(plan, pixel_kind))
+    Passes(plan.builder, weights.graph, _pixels(weights, _ordered(plan, pixel_kind)))
     return plan
 
 
-def training(weights: Weights, batch: int, pixel_kind: str, *, update: bool = True) -> Plan:
-    """Ports: images, targets, order, results and, for the update, rates and broken."""
+def training(weights: Weights, batch: int, pixel_kind: str, update: bool = True) -> Plan:
+    """Ports: images, targets, order, results; changes for an augmenter; rates and broken for the update."""
     plan, graph, recipe = Plan(Builder(weights, batch, Mode.LEARN)), weights.graph, weights.recipe
-    builder, passes = plan.builder, _forward(plan, graph, _ordered(plan, pixel_kind))
+    builder, pixels = plan.builder, _pixels(weights, _ordered(plan, pixel_kind))
+    passes = Passes(
+        builder, graph, _augmented(plan, pixels, recipe.augmenter) if recipe.augmenter else pixels
+    )
     builder.layer = graph.output.name
     outputs, results = builder.flattened(passes.value), plan.port("results", Buffer(2, "row"))
     gradient = builder.tensor(outputs.shape)
@@ -75,10 +79,21 @@ def _ordered(plan: Plan, kind: str) -> Rows:
     return Rows(plan.port("images", Buffer(0, "job", kind)), plan.port("order", Buffer(1, "row", "i64")))
 
 
-def _forward(plan: Plan, graph: Graph, images: Rows) -> Passes:
-    weights, layer = plan.builder.weights, graph.input
-    statistics = weights.centre, weights.inverse_spread, weights.per_element
-    return Passes(plan.builder, graph, Pixels(layer.shape, images, layer.pixel_scale, *statistics))
+def _pixels(weights: Weights, images: Rows) -> Pixels:
+    layer, statistics = weights.graph.input, (weights.centre, weights.inverse_spread, weights.per_element)
+    return Pixels(layer.shape, images, layer.pixel_scale, *statistics)
+
+
+def _augmented(plan: Plan, pixels: Pixels, augmenter: ImageAugmenter) -> Pixels:
+    """The fill value is taken off first, so that a border of zeros stands for it."""
+    builder, shape = plan.builder, pixels.shape
+    row = np.tile(augmenter.fill_for(shape.channels), shape.width + LINE)
+    fill, ones, warped = holding(row), holding(np.ones_like(row)), Buffer(shape.size, "image")
+    builder.layer = builder.weights.graph.nodes[0].name
+    source = builder.stored(replace(pixels, centre=fill, inverse_spread=ones, per_element=False), warp.BORDER)
+    changes = plan.port("changes", Buffer(8, "row"))
+    builder.run(warp.Warp(warped, source, fill, changes, augmenter.rand_contrast != (1, 1)))
+    return replace(pixels, images=Rows(warped), pixel_scale=1.0)
 
 
 def _update(plan: Plan) -> None:

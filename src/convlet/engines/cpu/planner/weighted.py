@@ -142,7 +142,9 @@ class _Phase:
             builder.store(target, Zeros(target.shape))
             return
         taps, key = (self.row_taps, self.column_taps), (group, self.rows.start, self.columns.start)
-        packing = Packing.of(builder.target, *map(len, taps), gradient.shape.channels, target.shape.channels)
+        packing = Packing.of(
+            builder.target, len(taps[0]), len(taps[1]), gradient.shape.channels, target.shape.channels
+        )
         picks = Setting(taps[0][-1]), Setting(taps[1][-1]), taps[0].step, taps[1].step
         original = weights.filters(weights.values, group)
         buffer = builder.derive(

@@ -27,7 +27,7 @@ def aligned_zeros(size: int, kind: Any = np.float32) -> NDArray[Any]:
     length = size * np.dtype(kind).itemsize
     raw = np.zeros(length + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + length].view(kind)
+    return np.frombuffer(raw, kind, size, start)
 
 
 def lasting(size: int, kind: str = "float") -> Buffer:
@@ -147,6 +147,17 @@ class Weights:
     def running_moments(self, node: Node) -> Buffer:
         """What a batch normalization has summed of x and of x squared: [2][padded channels]."""
         return self.derived((node.name, "moments"), 2 * self.target.padded(node.shape.channels), "double")
+
+    def adopt_moments(self, node: Node, images: int) -> None:
+        """Make the running moments of this many images the layer's trained statistics."""
+        padded, count = self.target.padded(node.shape.channels), images * node.shape.height * node.shape.width
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, square = contents(self.running_moments(node))[: 2 * padded].reshape(2, -1) / count
+            for role, values in [
+                ("trained_mean", mean),
+                ("trained_variance", np.maximum(square - mean**2, 0)),
+            ]:
+                contents(self.packed[f"{node.name}.{role}"].values)[:padded] = values
 
     def read(self) -> dict[str, Floats]:
         inputs = {key: array.copy() for key, array in self._input_statistics.items()}

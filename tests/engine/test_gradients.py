@@ -1,0 +1,188 @@
+"""Outputs and gradients against PyTorch in float64."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference
+from networks import ACTIVATIONS, examples, lively_model, random_layers
+
+import convlet as cl
+from convlet.engines import Recipe, open_engine
+from convlet.engines.cpu.jit.target import host
+from convlet.engines.cpu.planner import plans
+from convlet.engines.cpu.planner.weights import Weights
+
+TOLERANCE = 1e-4  # of an array's largest value; Winograd's method uses about a fifth of this
+HEAD = [cl.FullyConnected(3), cl.Softmax()]
+
+
+def assert_close(actual, expected, label=""):
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=TOLERANCE * abs(expected).max() + 1e-7, err_msg=label
+    )
+
+
+def assert_agrees(layers, batch, seed=0, recipe=None):
+    model, recipe = lively_model(layers, seed), recipe or Recipe()
+    engine, (images, targets) = open_engine(model, recipe), examples(model.graph, batch, seed)
+    assert_close(engine.predict(images), reference.predict(model, images))
+    loss, gradients = engine.gradients(images, targets)
+    expected_loss, expected = reference.gradients(model.graph, model.weights, images, targets, recipe)
+    assert loss == pytest.approx(expected_loss, rel=TOLERANCE)
+    assert gradients.keys() == expected.keys()
+    for key in expected:
+        assert_close(gradients[key], expected[key], key)
+
+
+@pytest.mark.parametrize("case", range(12))
+def test_random_networks(case, width, guard_zones):
+    seed = 100 * width + case
+    assert_agrees(random_layers(seed), batch=[1, 5, 19, 40][case % 4], seed=seed)
+
+
+def sandwich(size, *layers):
+    """A learning layer comes first, so that the others must also pass a gradient back."""
+    return [cl.ImageInput((*size[:2], 2)), cl.Convolution2d(1, size[2]), *layers, *HEAD]
+
+
+PATHS = {
+    "blocks of tiles": (
+        sandwich((23, 18, 20), cl.Convolution2d(3, 27, padding="same")),
+        35,
+        "WinogradWeightGradient",
+    ),
+    "5 x 5 tiles": (sandwich((12, 11, 17), cl.Convolution2d(5, 24, padding=1)), 33, "WinogradConvolution"),
+    "tiles of the whole batch": (
+        sandwich((6, 7, 176), cl.Convolution2d(3, 170, padding=1)),
+        6,
+        "BatchProduct",
+    ),
+    "bands of one image": (
+        sandwich(
+            (150, 97, 9),
+            cl.Convolution2d(3, 12, padding=4),
+            cl.BatchNormalization(),
+            cl.AveragePooling2d(20, stride=19),
+        ),
+        1,
+        "AddGroups",
+    ),
+    "large strided filters": (
+        sandwich((7, 6, 100), cl.Convolution2d(3, 90, stride=2)),
+        9,
+        "DirectWeightGradient",
+    ),
+    "large dense layer": (sandwich((5, 5, 30), cl.FullyConnected(250)), 21, "DirectConvolution"),
+    "long channel-wise filters": (
+        sandwich((19, 17, 11), cl.GroupedConvolution2d((9, 8), 1, "channel-wise", stride=(5, 2), padding=3)),
+        3,
+        "Totals",
+    ),
+    "large pools": (sandwich((40, 37, 5), cl.MaxPooling2d((17, 18), stride=(6, 11), padding=2)), 2, "Store"),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_each_way_of_dividing_the_work(path, width, guard_zones):
+    layers, batch, kernel = PATHS[path]
+    plan = plans.training(Weights(lively_model(layers).graph, Recipe(), host()), batch, "float")
+    assert kernel in {type(operation.kernel).__name__ for operation in plan.builder.operations}
+    assert_agrees(layers, batch)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+def test_activations_over_their_whole_range(activation):
+    values = np.concatenate([np.linspace(-12.01, 12, 2000), [-1e4, -100, -1e-6, 0, 1e-6, 100, 1e4]])
+    images = values.astype(np.float32).reshape(1, 1, -1, 1)
+    model = lively_model([cl.ImageInput(images.shape[1:], normalization="none"), activation])
+    np.testing.assert_allclose(
+        open_engine(model).predict(images), reference.predict(model, images), 2e-6, 1e-6
+    )
+    assert_agrees(sandwich((3, 4, 5), activation), batch=4)
+
+
+@pytest.mark.parametrize(
+    "normalization", ["zscore", "zerocenter", "rescale-symmetric", "rescale-zero-one", "none"]
+)
+@pytest.mark.parametrize("dimension", ["channel", "element", "all"])
+def test_input_normalizations(normalization, dimension):
+    layer = cl.ImageInput(
+        (4, 7, 3), normalization=normalization, normalization_dimension=dimension, pixel_scale=2
+    )
+    model, pixels = lively_model([layer]), np.random.default_rng(0).integers(0, 256, (3, 4, 7, 3), np.uint8)
+    engine = open_engine(model)
+    assert_close(engine.predict(pixels), reference.predict(model, pixels))
+    for same in (pixels.astype(np.uint16) * 257, pixels.astype(np.float32) / 255):
+        np.testing.assert_array_equal(engine.predict(same), engine.predict(pixels))
+
+
+def test_class_weights_and_label_smoothing():
+    assert_agrees(sandwich((3, 4, 5)), batch=9, recipe=Recipe(class_weights=(0.2, 1, 7), label_smoothing=0.1))
+
+
+def test_regression_onto_a_whole_map():
+    assert_agrees([cl.ImageInput((5, 4, 2)), cl.Convolution2d(2, 3), cl.Tanh(), cl.Regression()], batch=4)
+
+
+def test_frozen_layers_keep_their_statistics_and_still_pass_gradients_back():
+    frozen = [cl.Convolution2d(3, 6).frozen(), cl.BatchNormalization().frozen(), cl.ReLU()]
+    kept = cl.BatchNormalization(keep_statistics=True)
+    layers = [
+        cl.ImageInput((11, 11, 2)),
+        *frozen,
+        cl.Convolution2d(3, 6),
+        *frozen,
+        cl.MaxPooling2d(2, stride=2),
+        kept,
+    ]
+    assert_agrees([*layers, *HEAD], batch=5)
+
+
+def test_every_layers_output_can_be_read():
+    model = lively_model(
+        sandwich((6, 6, 5), cl.BatchNormalization(), cl.ReLU(), cl.MaxPooling2d(2, stride=2))
+    )
+    engine, (images, _) = open_engine(model), examples(model.graph, 3)
+    for node in model.graph.nodes:
+        assert_close(
+            engine.predict(images, node.name), reference.predict(model, images, node.name), node.name
+        )
+
+
+def test_a_bias_before_batch_norm_has_no_gradient_at_all():
+    model = lively_model(sandwich((6, 6, 5), cl.BatchNormalization()))
+    assert not open_engine(model).gradients(*examples(model.graph, 4))[1]["conv.bias"].any()
+
+
+def test_statistics_of_faint_detail_on_a_bright_ground():
+    model = lively_model([cl.ImageInput((30, 30, 3), normalization="none"), cl.BatchNormalization(), *HEAD])
+    images = np.random.default_rng(0).normal(1000, 2, (300, 30, 30, 3)).astype(np.float32)
+    engine = open_engine(model)
+    engine.measure_statistics(images, np.arange(299))
+    weights, seen = engine.get_weights(), images[:299].astype(float)
+    np.testing.assert_allclose(weights["batchnorm.trained_mean"], seen.mean((0, 1, 2)), 1e-7)
+    np.testing.assert_allclose(weights["batchnorm.trained_variance"], seen.var((0, 1, 2)), 1e-5)
+
+
+def dropout_mask(iteration=1, seed=0, image=0, count=2000):
+    """Against targets of zero, the gradient of a bias of one is the mask, scaled twice."""
+    layers = [cl.ImageInput((1, 1, 1)), cl.FullyConnected(count), cl.Dropout(0.3), cl.Regression()]
+    model = lively_model(layers)
+    silent = {"fc.weights": np.zeros((count, 1), np.float32), "fc.bias": np.ones(count, np.float32)}
+    engine = open_engine(replace(model, weights=model.weights | silent), Recipe(seed=seed))
+    targets = np.full((2, count), 1 / 0.7, np.float32)  # a kept value has no error, except in `image`
+    targets[image] = 0
+    gradient = engine.gradients(np.zeros((2, 1, 1, 1), np.float32), targets, iteration)[1]["fc.bias"]
+    kept = gradient > 0.5
+    np.testing.assert_allclose(gradient, kept / 0.7**2 / 2, atol=1e-6)
+    return kept
+
+
+def test_dropout_is_the_same_in_both_passes_and_fresh_for_every_seed_iteration_and_image():
+    mask = dropout_mask()
+    assert mask.mean() == pytest.approx(0.7, abs=0.04)
+    assert abs(np.corrcoef(mask[1:], mask[:-1])[0, 1]) < 0.08
+    np.testing.assert_array_equal(mask, dropout_mask())
+    for other in (dropout_mask(iteration=2), dropout_mask(seed=1), dropout_mask(image=1)):
+        assert abs(np.corrcoef(mask, other)[0, 1]) < 0.08

@@ -70,7 +70,10 @@ def test_a_diverged_run_keeps_its_snapshot_and_spares_the_model(run, home):
 def test_every_option_is_a_flag(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "400")
     out = run("train --help")[1]
-    assert [name for name in OPTIONS if f"--{name.replace('_', '-')} " not in out] == ["output_fcn"]
+    assert [name for name in OPTIONS if f"--{name.replace('_', '-')} " not in out] == [
+        "augmenter",
+        "output_fcn",
+    ]
     assert OPTIONS["momentum"].help in out
 
 
@@ -110,7 +113,11 @@ def test_summary(run):
     ("line", "message"),
     [
         ("trian", "train"),
-        ("train images -o m.safetensors", "--network"),
+        ("train images", "--output"),
+        ("train images -o m.safetensors --freeze all", "saved model"),
+        ("train images -o m.safetensors --solver adam --momentum 0.5", "needs the sgdm solver"),
+        ("train images --network net.py -o m.safetensors --regression", "last layer"),
+        ("export model.safetensors -o m.safetensors", "ends in .onnx"),
         ("train images --network digit -o m.safetensors", "Did you mean 'digits'"),
         ("train images --network digits -o missing/m.safetensors", "Cannot save"),
         ("train nowhere --network digits -o m.safetensors", "nowhere"),
@@ -159,5 +166,5 @@ def test_importing_convlet_leaves_heavy_libraries_alone():
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
-    assert "convlet.network" in modules
+    assert "convlet.layers" in modules and not {"convlet.data", "convlet.training"} & set(modules)
     assert not {"rich", "cyclopts", "matplotlib", "llvmlite", "PIL", "safetensors", "torch"} & set(modules)

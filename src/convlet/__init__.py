@@ -1,9 +1,9 @@
 """Train and run convolutional image networks, fast, on an ordinary CPU."""
 
-from convlet import architectures, datasets, filters
-from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
-from convlet.analysis.results import Result
-from convlet.data import ImageDatastore
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from convlet import architectures, filters
 from convlet.errors import (
     ConvletError,
     DataError,
@@ -13,13 +13,39 @@ from convlet.errors import (
     OptionError,
     TrainingError,
 )
-from convlet.history import History
 from convlet.layers import *  # noqa: F403
 from convlet.layers import __all__ as _layer_names
-from convlet.network import Network, analyze_network, load, train_network
-from convlet.teaching import feature_maps
-from convlet.training.options import TrainingOptions
-from convlet.training.progress import TrainingInfo
+
+if TYPE_CHECKING:
+    from convlet import datasets
+    from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
+    from convlet.analysis.results import Result
+    from convlet.augmenter import ImageAugmenter
+    from convlet.data import ImageDatastore
+    from convlet.history import History
+    from convlet.network import Network, analyze_network, load, pretrained, train_network
+    from convlet.teaching import feature_maps
+    from convlet.training.options import TrainingOptions
+    from convlet.training.progress import TrainingInfo
+
+# These are imported on first use, so that a program pays only for the parts that it calls.
+_HOMES = {
+    "Evaluation": "analysis.evaluation",
+    "History": "history",
+    "ImageAugmenter": "augmenter",
+    "ImageDatastore": "data",
+    "Network": "network",
+    "RegressionEvaluation": "analysis.evaluation",
+    "Result": "analysis.results",
+    "TrainingInfo": "training.progress",
+    "TrainingOptions": "training.options",
+    "analyze_network": "network",
+    "datasets": "datasets",
+    "feature_maps": "teaching",
+    "load": "network",
+    "pretrained": "network",
+    "train_network": "network",
+}
 
 __all__ = [
     "ConvletError",
@@ -27,6 +53,7 @@ __all__ = [
     "EngineError",
     "Evaluation",
     "History",
+    "ImageAugmenter",
     "ImageDatastore",
     "LayerError",
     "ModelFileError",
@@ -43,6 +70,22 @@ __all__ = [
     "feature_maps",
     "filters",
     "load",
+    "pretrained",
     "train_network",
 ]
 __all__ += _layer_names
+
+
+def _import_on_first_use(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'convlet' has no attribute {name!r}")
+    module = import_module(f"convlet.{_HOMES[name]}")
+    return globals().setdefault(name, module if name == _HOMES[name] else getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+    __getattr__ = _import_on_first_use

@@ -5,7 +5,7 @@ import inspect
 import math
 import numbers
 from abc import ABCMeta
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from convlet.errors import ConvletError, OptionError
@@ -20,13 +20,15 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 class _CheckedCall(ABCMeta):
     error: type[ConvletError]
+    elsewhere: Mapping[str, str]
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         signature = inspect.signature(cls.__init__)  # type: ignore[misc]
         known = list(signature.parameters)[1:]
         for keyword in keywords:
             if keyword not in known:
-                raise cls.error(f"{cls.__name__} has no option {keyword!r}. {suggestion(keyword, known)}")
+                advice = cls.elsewhere.get(keyword) or suggestion(keyword, known)
+                raise cls.error(f"{cls.__name__} has no option {keyword!r}. {advice}")
         try:
             signature.bind(None, *arguments, **keywords)
         except TypeError as problem:
@@ -42,6 +44,7 @@ class Settings(metaclass=_CheckedCall):
     """
 
     error: ClassVar[type[ConvletError]] = OptionError
+    elsewhere: ClassVar[Mapping[str, str]] = {}  # advice on names that users know from other programs
 
     def _set(self, field: str, value: object) -> None:
         object.__setattr__(self, field, value)

@@ -19,28 +19,37 @@ class Model:
 
     `classes` names the score columns of a classifier. `brightest` is the largest magnitude among the
     training pixels, as a fraction of full scale: far above 1, the model learned from unscaled floats.
+    It is None where that is unknown, and then no image is refused for its range.
     """
 
     graph: Graph
     weights: Mapping[str, Floats]
     classes: NDArray[Any] | None = None
-    brightest: float = 1.0
+    brightest: float | None = 1.0
 
     def __post_init__(self) -> None:
         if strays := self.weights.keys() ^ self.graph.parameters.keys():
             raise LayerError(f"The layers and the weights disagree about {', '.join(sorted(strays))}.")
         for key, parameter in self.graph.parameters.items():
             if self.weights[key].shape != parameter.shape:
-                raise LayerError(
-                    f"{key} must be {dimensions(parameter.shape)}, but is {dimensions(self.weights[key].shape)}."
-                )
+                actual = dimensions(self.weights[key].shape)
+                raise LayerError(f"{key} must be {dimensions(parameter.shape)}, but is {actual}.")
 
     @classmethod
-    def initialize(cls, graph: Graph, seed: int = 0, classes: NDArray[Any] | None = None) -> "Model":
-        """An untrained model. Arrays that the layers were given move into its weights."""
+    def initialize(
+        cls,
+        graph: Graph,
+        seed: int = 0,
+        classes: NDArray[Any] | None = None,
+        kept: Mapping[str, Floats] | None = None,
+    ) -> "Model":
+        """Untrained, but for any `kept` arrays. Arrays that the layers were given move into its weights."""
         streams = np.random.default_rng(seed).spawn(len(graph.parameters))
         drawn = zip(graph.parameters.items(), streams, strict=True)
-        weights = {key: parameter.draw(random) for (key, parameter), random in drawn}
+        kept = kept or {}
+        weights = {
+            key: kept[key] if key in kept else parameter.draw(random) for (key, parameter), random in drawn
+        }
         return cls(Graph.build([layer.without_arrays() for layer in graph.layers]), weights, classes)
 
     def arrays(self, node: Node) -> dict[str, Floats]:

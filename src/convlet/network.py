@@ -1,19 +1,23 @@
 """What users hold and call: a trained network, and the functions that make, load and describe one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, as_responses
+from convlet import surgery
+from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, as_responses, class_numbers
 from convlet.analysis.results import Result, result_rows
 from convlet.analysis.summary import NetworkSummary
-from convlet.checks import is_whole
+from convlet.analysis.tables import listed
+from convlet.checks import is_whole, suggestion
 from convlet.data import ImageDatastore, as_datastore, check_pixel_range, stream_samples
+from convlet.data.wording import counted
 from convlet.engines import open_engine
 from convlet.engines.interface import Engine
 from convlet.errors import LayerError, OptionError, TrainingError
@@ -27,6 +31,9 @@ from convlet.training.checkpoints import check_unclaimed
 from convlet.training.job import labelled, prepare
 from convlet.training.loop import Run
 from convlet.training.options import TrainingOptions
+from convlet.training.progress import say
+
+_ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
 
 
 class Network:
@@ -103,6 +110,40 @@ class Network:
         """Write one file with all that `load` needs. A failure spares the old file."""
         native.write(_path(path), native.Contents(self._model, self._history))
 
+    def export_onnx(
+        self, path: str | os.PathLike[str], *, pixels: str | None = None, any_size: bool = True
+    ) -> None:
+        """Write an ONNX file from raw pixels to scores, which is kept only if ONNX Runtime agrees with it.
+
+        `pixels` is the input's type: "uint8", "uint16" or "float32". With `any_size=False` the file
+        takes only images of the network's own size, and so needs no resizing from the runtime.
+        """
+        from convlet.formats.onnx import write_onnx
+
+        if (
+            _path(path).suffix.lower() != ".onnx"
+        ):  # `load` goes by the name, and a saved model is not to be lost
+            raise OptionError(f"Cannot export to {path}. Give a name that ends in .onnx.")
+        write_onnx(self._model, path, pixels=pixels, any_size=any_size)
+
+    def with_classes(self, classes: Any, freeze: bool | str = True) -> "Network":
+        """A copy to train on these classes. Those that it had keep their weights; dropped ones are named.
+
+        `freeze` holds every layer but the last dense one fixed, or none, or those up to a named layer.
+        """
+        names = _class_names(classes)
+        model = surgery.with_classes(self._model, names, freeze)
+        if (
+            self.classes is not None
+            and (dropped := self.classes[class_numbers(self.classes, names) < 0]).size
+        ):
+            say(f"Dropped {counted(len(dropped), 'class')} that the network had: {listed(dropped)}.")
+        return Network(model, threads=self._threads)
+
+    def with_head(self, layers: Sequence[Layer], *, after: str, freeze: bool | str = True) -> "Network":
+        """A copy to train, in which untrained `layers` replace all that follows the layer named `after`."""
+        return Network(surgery.with_head(self._model, layers, after, freeze), threads=self._threads)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self._model, self._history, self._threads)  # an engine belongs to its process
 
@@ -123,7 +164,7 @@ class Network:
 
     @cached_property
     def _ready_shapes(self) -> set[tuple[int, ...]]:
-        if self._input.crop is not None or self._model.brightest > 1:
+        if self._input.crop is not None or (self._model.brightest or 0) > 1:
             return set()
         size = self._input.input_size
         shapes = {size, size[:2]} if size[2] == 1 else {size}
@@ -148,7 +189,8 @@ class Network:
         shape = graph.output.shape if layer is None else graph.node(layer).shape
         outputs, done = np.empty((len(datastore), *shape), np.float32), 0
         for samples in stream_samples(datastore, self._input, threads=self._threads, keep_going=keep_going):
-            check_pixel_range(samples, self._model.brightest)
+            if self._model.brightest is not None:
+                check_pixel_range(samples, self._model.brightest)
             start, done = done, done + len(samples.images)
             outputs[start:done] = self._engine.predict(samples.images, layer)
             if unreadable is not None:
@@ -157,18 +199,32 @@ class Network:
 
 
 def train_network(
-    data: Any, layers: Sequence[Layer] | Network, options: TrainingOptions | None = None
+    data: Any, layers: Sequence[Layer] | Network | str | None = None, options: TrainingOptions | None = None
 ) -> Network:
     """Train a list of layers from fresh weights, or a Network further, on labelled images.
+
+    With no layers, or the name of a pretrained network in their place, Convlet chooses the network, the
+    validation images and every option that is unset, and prints its choice.
 
     Ctrl-C ends training early and returns the network as it stands. If the loss stops being finite,
     a TrainingError carries the last good network.
     """
+    if isinstance(layers, TrainingOptions):
+        raise OptionError("To have the layers chosen for you, write train_network(data, options=...).")
     options = TrainingOptions() if options is None else options
     if not isinstance(options, TrainingOptions):
         raise OptionError(f'options must be like TrainingOptions("sgdm", max_epochs=4), not {options!r:.60}.')
     check_unclaimed(options)
-    outcome = Run(prepare(data, layers.model if isinstance(layers, Network) else layers, options)).train()
+    start: Sequence[Layer] | Model
+    if layers is None or isinstance(layers, str):
+        from convlet.training.automatic import choose
+
+        choice = choose(data, options.given, layers)
+        choice.save_held_out()
+        data, start, options = choice.training, choice.start, choice.options
+    else:
+        start = layers.model if isinstance(layers, Network) else layers
+    outcome = Run(prepare(data, start, options)).train()
     network = Network(outcome.model, outcome.history, options.threads)
     if outcome.failure:
         error = TrainingError(outcome.failure)
@@ -178,10 +234,40 @@ def train_network(
     return network
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Network:
-    """Open a saved network or a checkpoint. Nothing in the file is run as code."""
-    contents = native.read(_path(path))
+def load(path: str | os.PathLike[str], *, threads: int | None = None, **stated: Any) -> Network:
+    """Open a saved network, a checkpoint or an ONNX file. Nothing in the file is run as code.
+
+    For an ONNX file from another program, state what it leaves out: `pixel_scale`, `mean`,
+    `standard_deviation`, `input_size`, `classes` or `task`.
+    """
+    path = _path(path)
+    if path.suffix.lower() == ".onnx":
+        from convlet.formats.onnx import read_onnx
+
+        for name in stated.keys() - _ONNX_OPTIONS:
+            raise OptionError(f"load has no option {name!r}. {suggestion(name, _ONNX_OPTIONS)}")
+        return Network(read_onnx(path, report=say, **stated), threads=threads)
+    if stated:
+        raise OptionError(f"{path} holds its own preparation and classes. Leave out {min(stated)}=.")
+    contents = native.read(path)
     return Network(contents.model, contents.history, threads)
+
+
+def pretrained(
+    name: str,
+    *,
+    input_size: tuple[int, ...] = (224, 224, 3),
+    weights: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+) -> Network:
+    """A network trained on ImageNet: resnet18, resnet50, mobilenetv2 or mobilenetv3-small.
+
+    The weights are downloaded once, after a notice, unless `weights` names a local file in timm's format.
+    """
+    from convlet.formats.pretrained import pretrained_model
+
+    file = None if weights is None else _path(weights)
+    return Network(pretrained_model(name, weights=file, input_size=input_size, report=say), threads=threads)
 
 
 def analyze_network(
@@ -206,6 +292,20 @@ def _whole(name: str, value: Any) -> int:
     if not is_whole(value, 1):
         raise OptionError(f"{name} must be a whole number, 1 or more, but is {value!r:.60}.")
     return int(value)
+
+
+def _class_names(classes: Any) -> NDArray[Any]:
+    if isinstance(classes, Set):
+        classes = sorted(classes, key=str)
+    given = list(classes) if np.iterable(classes) and not isinstance(classes, str) else []
+    if all(isinstance(name, str | Integral | np.bool_) and name != "" for name in given):
+        names = np.array(given)
+        if len(set(names.tolist())) == len(names) > 1:
+            return names
+    raise OptionError(
+        f"classes must be two or more different names or whole numbers, such as images.classes, "
+        f"but is {classes!r:.100}."
+    )
 
 
 def _path(path: Any) -> Path:

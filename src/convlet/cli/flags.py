@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter, Token
 
 from convlet.errors import OptionError
-from convlet.training.options import OPTIONS, Option, TrainingOptions, option_type
+from convlet.training.options import OPTIONS, Option, option_type
 
+_PYTHON_ONLY = ("augmenter", "output_fcn")
 _AS_TEXT = {
     "class_weights": 'Class weights in the loss: "balanced", or numbers in class order, such as 1,5.',
     "validation_data": "A folder or zip of labelled images that are scored during training.",
@@ -36,13 +37,15 @@ def _whole_number(kind: Any, tokens: Sequence[Token]) -> int:
 
 # Every flag defaults to None, so that only those on the command line count as set.
 Flags: Any = make_dataclass(
-    "Flags", [_flag(name, option) for name, option in OPTIONS.items() if name != "output_fcn"], kw_only=True
+    "Flags",
+    [_flag(name, option) for name, option in OPTIONS.items() if name not in _PYTHON_ONLY],
+    kw_only=True,
 )
 Flags.__module__ = __name__  # Cyclopts does not look inside a class of the standard library's `types`
 
 
-def with_flags(options: TrainingOptions, flags: Any) -> TrainingOptions:
-    """The options, overridden by the flags that were given."""
+def given_flags(flags: Any) -> dict[str, Any]:
+    """The options that the command line sets."""
     changes = {name: value for name, value in vars(flags or Flags()).items() if value is not None}
     if changes.get("class_weights", "balanced").lower() != "balanced":
         try:
@@ -51,4 +54,4 @@ def with_flags(options: TrainingOptions, flags: Any) -> TrainingOptions:
             raise OptionError(
                 '--class-weights takes "balanced", or numbers with commas, such as 1,5.'
             ) from None
-    return options.replace(**changes)
+    return changes

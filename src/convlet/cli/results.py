@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from cyclopts import Parameter
@@ -11,6 +11,7 @@ import convlet as cl
 from convlet.analysis.tables import aligned, listed
 from convlet.cli import sources
 from convlet.cli.output import Csv, Json, print_csv, print_json
+from convlet.data.wording import printable
 from convlet.training.progress import say
 
 ModelPath = Annotated[Path, Parameter(help="A saved model.")]
@@ -70,7 +71,7 @@ def evaluate(
     Parameters
     ----------
     data
-        A folder or zip with a subfolder of images for each class.
+        A folder or zip with a subfolder of images for each class, or a CSV table of files and labels.
     """
     evaluation = cl.load(model, threads=threads).evaluate(data)
     if json:
@@ -79,6 +80,29 @@ def evaluate(
         print_csv(evaluation.table())
     else:
         print(evaluation)
+
+
+def export(
+    model: ModelPath,
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    pixels: Literal["uint8", "uint16", "float32"] | None = None,
+    any_size: bool = True,
+) -> None:
+    """Write a model as an ONNX file that takes raw pixels, once ONNX Runtime has given the same scores.
+
+    Parameters
+    ----------
+    output
+        Where to write it, such as model.onnx.
+    pixels
+        The input's type. By default uint8, unless the network learned from floats far above 1.
+    any_size
+        Whether the file crops, resizes and converts colours.
+    """
+    cl.load(model).export_onnx(output, pixels=pixels, any_size=any_size)
+    print(printable(f"Saved {output}. ONNX Runtime gives the same scores as Convlet."))
 
 
 def summary(
@@ -94,7 +118,7 @@ def summary(
     Parameters
     ----------
     input_size
-        HEIGHT WIDTH CHANNELS, for a built-in network.
+        HEIGHT WIDTH CHANNELS, for a built-in or pretrained network.
     outputs
         The number of classes, where the layers leave that to the data.
     """

@@ -1,4 +1,4 @@
-"""What a NETWORK argument can be: a built-in name, a Python file, or a saved model."""
+"""What a NETWORK argument can be: a built-in or pretrained name, a Python file, or a saved model."""
 
 import runpy
 import traceback
@@ -6,14 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from convlet import Layer, Network, TrainingOptions, load
+from convlet import Layer, Network, TrainingOptions, load, pretrained
 from convlet.architectures import BUILT_IN
 from convlet.checks import suggestion
 from convlet.errors import OptionError
+from convlet.formats.pretrained import NAMES as PRETRAINED
 
 HELP = (
-    f"A built-in network ({', '.join(BUILT_IN)}), a FILE.py that defines `layers` and optionally `options`, "
-    "or a saved model."
+    f"A built-in network ({', '.join(BUILT_IN)}), a pretrained one ({', '.join(PRETRAINED)}), "
+    "a FILE.py that defines `layers` and optionally `options`, or a saved model."
 )
 Size = tuple[int, int, int]
 
@@ -30,13 +31,17 @@ def open_source(
     if name in BUILT_IN:
         build = BUILT_IN[name]
         return Source(build(input_size or fit(build()[0].output_shape())))
+    if name.lower() in PRETRAINED:
+        return Source(pretrained(name, input_size=input_size) if input_size else pretrained(name))
     path = Path(name)
     if not path.suffix and not path.is_file():
         raise OptionError(
-            f"There is no built-in network or file called {name!r}. {suggestion(name, BUILT_IN)}"
+            f"There is no network or file called {name!r}. {suggestion(name, [*BUILT_IN, *PRETRAINED])}"
         )
     if input_size:
-        raise OptionError(f"--input-size is for built-in networks, and {name} has its own. Leave it out.")
+        raise OptionError(
+            f"--input-size is for built-in and pretrained networks, and {name} has its own. Leave it out."
+        )
     return _run_script(path) if path.suffix.lower() == ".py" else Source(load(path))
 
 

@@ -3,23 +3,27 @@
 import signal
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter
 
 import convlet as cl
+from convlet import surgery
+from convlet.analysis.evaluation import class_numbers
 from convlet.cli import sources
-from convlet.cli.flags import Flags, with_flags
+from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Json, print_json
+from convlet.data import as_datastore
 from convlet.data.wording import printable
+from convlet.formats import pretrained
 from convlet.formats.native import check_writable
+from convlet.graph import Graph
+from convlet.model import Model
+from convlet.training import automatic
 from convlet.training.progress import say
 from convlet.training.signals import TERMINATED
 
 Output = Parameter(name=["--output", "-o"], help="Where to save the model, such as model.safetensors.")
-
-_LOOKED_AT = 16  # images that decide a built-in network's input
-_LARGEST_KEPT = 96 * 96  # pixels; larger pictures are shrunk to the network's usual size
 
 
 def demo(*, output: Annotated[Path | None, Output] = None, json: Json = False) -> int:
@@ -46,31 +50,56 @@ def train(
     data: Path,
     /,
     *,
-    network: Annotated[str, Parameter(help=sources.HELP)],
     output: Annotated[Path, Output],
+    network: Annotated[
+        str | None, Parameter(help=f"{sources.HELP} By default, one that suits the images.")
+    ] = None,
     input_size: sources.Size | None = None,
+    freeze: str | None = None,
+    regression: bool | None = None,
     json: Json = False,
     flags: Annotated[Flags | None, Parameter(name="*")] = None,
 ) -> int:
     """Train a network on labelled images, and save it.
 
+    With no network, or a pretrained one, the validation images and the unset options are chosen to suit
+    the data, in place of the defaults below.
+
     Parameters
     ----------
     data
-        A folder or zip with a subfolder of images for each class.
+        A folder or zip with a subfolder of images for each class, or a CSV table of files and labels.
     input_size
-        HEIGHT WIDTH CHANNELS, for a built-in network. By default, that of small images that share a size.
+        HEIGHT WIDTH CHANNELS, for a network that has no size of its own.
+    freeze
+        What to hold fixed in a saved model: "all" but its last dense layer, "none", or up to a named layer.
+    regression
+        Whether labels that are numbers are responses to predict, or else the names of classes.
     """
     check_writable(output)
-    images = cl.ImageDatastore(data)
-    source = sources.open_source(network, input_size, partial(_fitted_size, images))
+    given, choice = given_flags(flags), None
+    images = as_datastore(data, regression=cast(bool, regression))
+    if network is None or network.lower() in pretrained.NAMES:
+        _refuse_freeze(freeze)
+        choice = automatic.choose(images, given, network, input_size)
+        images, options = choice.training, choice.options
+        layers = cl.Network(choice.start) if isinstance(choice.start, Model) else choice.start
+    else:
+        images, validation = automatic.given_parts(images)
+        source = sources.open_source(network, input_size, partial(_fitted_size, images))
+        if validation is not None and source.options.validation_data is None:
+            given.setdefault("validation_data", validation)
+        layers, options = _adapted(source.layers, images, freeze), source.options.replace(**given)
+        _check_task(layers, regression)
     try:
-        net = cl.train_network(images, source.layers, with_flags(source.options, flags))
+        net = cl.train_network(images, layers, options)
     except cl.TrainingError as problem:
         snapshot = output.with_suffix(".last-good.safetensors")  # beside a good model, never over it
         problem.network.save(snapshot)
         raise cl.TrainingError(f"{problem} It is saved as {snapshot}.") from None
     net.save(output)
+    if choice is not None:
+        choice.save_held_out(output.with_suffix(f".{automatic.HELD_OUT}"))
     assert net.history is not None
     if json:
         print_json({"model": str(output), "iterations": len(net.history), **net.history.outcome})
@@ -81,12 +110,41 @@ def train(
 
 def _fitted_size(images: cl.ImageDatastore, usual: sources.Size) -> sources.Size:
     """Keep the images' colours, and their size if it is small and uniform."""
-    step = -(-len(images) // _LOOKED_AT)
-    shapes = [images.read(position).shape for position in range(0, len(images), step)]
-    (height, width), *others = {shape[:2] for shape in shapes}
-    if others or height * width > _LARGEST_KEPT or min(height, width) < 8:  # three pools need eight pixels
-        height, width = usual[:2]
-    return height, width, max(shape[2] for shape in shapes)
+    survey = automatic.Survey.of(images)
+    height, width, channels = survey.size
+    fits = survey.uniform and height * width <= automatic.SMALL and min(height, width) >= 8  # for three pools
+    return survey.size if fits else (*usual[:2], channels)
+
+
+def _adapted(
+    layers: list[cl.Layer] | cl.Network, images: cl.ImageDatastore, freeze: str | None
+) -> list[cl.Layer] | cl.Network:
+    """A network that lacks one of the images' classes takes theirs in place of its own."""
+    if not isinstance(layers, cl.Network):
+        _refuse_freeze(freeze)
+        return layers
+    held = None if freeze is None else {"all": True, "none": False}.get(freeze.lower(), freeze)
+    classes = None if layers.classes is None else images.for_task(regression=False).classes
+    if (
+        layers.classes is not None
+        and classes is not None
+        and (class_numbers(classes, layers.classes) < 0).any()
+    ):
+        return layers.with_classes(classes, True if held is None else held)
+    return layers if held is None else cl.Network(surgery.with_frozen(layers.model, held))
+
+
+def _refuse_freeze(freeze: str | None) -> None:
+    if freeze is not None:
+        raise cl.OptionError("--freeze is for a saved model, given as --network. Leave it out.")
+
+
+def _check_task(layers: list[cl.Layer] | cl.Network, regression: bool | None) -> None:
+    graph = layers.model.graph if isinstance(layers, cl.Network) else Graph.build(layers, outputs=1)
+    if regression not in (None, graph.task == "regression"):
+        raise cl.OptionError(
+            "The network's last layer decides whether it is a regression. Leave that flag out."
+        )
 
 
 def _status(net: cl.Network) -> int:

@@ -64,7 +64,7 @@ def write(path: Path, contents: Contents) -> None:
         "format_version": FORMAT_VERSION,
         "layers": describe_layers(model.graph),
         "classes": None if model.classes is None else model.classes.tolist(),
-        "brightest": float(model.brightest),
+        "brightest": None if model.brightest is None else float(model.brightest),
         "history": None if history is None else history.outcome,
         "run": contents.run,
     }
@@ -140,7 +140,7 @@ def _description(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise ModelFileError(
             f"{path} has format version {version}, which is newer than this Convlet reads "
-            f"({FORMAT_VERSION}). Upgrade with: pip install --upgrade convlet"
+            f"({FORMAT_VERSION}). Upgrade Convlet: in your clone, run git pull and pip install ."
         )
     return description
 
@@ -170,7 +170,8 @@ def _contents(description: Mapping[str, Any], arrays: Mapping[str, Floats]) -> C
         groups.setdefault(group, {})[key] = arrays[name]
 
     brightest, run = description["brightest"], description["run"]
-    _require(type(brightest) is float and 0 <= brightest < math.inf, "its pixel range is not a number")
+    known = type(brightest) is float and 0 <= brightest < math.inf
+    _require(known or brightest is None, "its pixel range is not a number")
     _require(run is None or isinstance(run, dict), "its run is not described")
     model = Model(graph, weights, _classes(description["classes"], graph), brightest)
     return Contents(model, _history(description["history"], groups.pop("history", {})), run, groups)

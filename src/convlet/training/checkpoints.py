@@ -143,13 +143,14 @@ class RunFolder:
         stretches = options.learn_rate_schedule in ("cosine", "one-cycle")
         identity = {
             **settings,
+            "augmenter": options.augmenter and repr(options.augmenter),
             "output_network or objective_metric_name": options.keeps_best and options.objective,
             "the run's length, which shapes its schedule": job.schedule.iterations if stretches else None,
             "the layers": native.describe_layers(job.model.graph),
             "the first weights": _digest(job.model.weights[key] for key in job.learnables),
             "the classes": None if job.model.classes is None else list(map(str, job.model.classes)),
-            "the training images or labels": _digest(job.training),
-            "the validation images or labels": job.validation and _digest(job.validation),
+            "the training images or labels": _digest(job.pictured[0]),
+            "the validation images or labels": job.pictured[1] and _digest(job.pictured[1]),
         }
         return dict(json.loads(json.dumps(identity)))  # as it reads back: tuples become lists
 

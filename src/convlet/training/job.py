@@ -1,26 +1,32 @@
 """Everything that a run needs, checked and made ready before its first step."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from convlet import surgery
 from convlet.analysis.evaluation import as_responses, class_numbers
 from convlet.analysis.tables import listed
 from convlet.data import (
     ImageDatastore,
+    Samples,
     as_datastore,
     check_for_training,
     check_pixel_range,
     input_statistics,
     load_samples,
+    stream_samples,
 )
-from convlet.engines.interface import Images, Recipe, Targets
+from convlet.engines import open_engine
+from convlet.engines.interface import Engine, Images, Recipe, Targets
 from convlet.errors import DataError, LayerError, OptionError
 from convlet.graph import Graph
-from convlet.layers import BatchNormalization, Layer
+from convlet.layers import BatchNormalization, ImageInput, Layer
 from convlet.model import Model
+from convlet.training.features import extractor, worthwhile_bottleneck
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.schedule import Schedule
@@ -33,7 +39,11 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`model` is where training starts. A validation target of -1 is a class that the model lacks."""
+    """`model` is where training starts. A validation target of -1 is a class that the model lacks.
+
+    `engine` runs the `learner`: the whole graph, or the part after its frozen layers. In that case `training`
+    and `validation` hold those layers' outputs, and `pictured` still has both sets as images.
+    """
 
     model: Model
     options: TrainingOptions
@@ -41,6 +51,9 @@ class Job:
     schedule: Schedule
     training: Examples
     validation: Examples | None
+    pictured: tuple[Examples, Examples | None]
+    learner: Graph
+    engine: Engine
 
     @property
     def metric(self) -> str:
@@ -65,32 +78,75 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     recipe = _recipe(options, model, targets)
 
     layer = model.graph.input
+    if options.augmenter:
+        options.augmenter.fill_for(layer.shape.channels)
     held_out = None
     if options.validation_data is not None:
         held_out = labelled(options.validation_data, outline, "Validation")
         held_out_targets = _validation_targets(held_out, model)
-
     for note in notes if options.class_weights is None else ():
         say(note)
-    samples = load_samples(datastore, layer, threads=options.threads, report=say)
-    if isinstance(start, Model) and not options.reset_input_normalization:
-        check_pixel_range(samples, model.brightest)
-        model = replace(model, brightest=max(model.brightest, samples.brightest))
-    else:
-        given = outline.input
-        roles = [
-            r for r in given.statistics if options.reset_input_normalization or getattr(given, r) is None
-        ]
-        measured = input_statistics(samples, layer) if roles else {}
-        statistics = {f"{layer.name}.{role}": measured[role] for role in roles}
-        model = replace(model, weights={**model.weights, **statistics}, brightest=samples.brightest)
 
-    validation = None
+    bottleneck = worthwhile_bottleneck(model.graph, schedule)
+    learner = model if bottleneck is None else surgery.tail(model, bottleneck)
+    pixel_type = np.dtype(np.float32) if bottleneck else _first_pixel_type(datastore, layer)
+    engine = _open_in_background(learner, recipe, schedule, pixel_type)
+
+    samples = load_samples(datastore, layer, threads=options.threads, report=say)
+    model = _fitted_to(samples, model, None if isinstance(start, Model) else outline.input, options)
+    training, validation = Examples(samples.images, targets), None
     if held_out is not None:
         held_out_samples = load_samples(held_out, layer, threads=options.threads)
-        check_pixel_range(held_out_samples, model.brightest)
+        check_pixel_range(held_out_samples, model.brightest or 0.0)
         validation = Examples(held_out_samples.images, held_out_targets)
-    return Job(model, options, recipe, schedule, Examples(samples.images, targets), validation)
+
+    pictured = training, validation
+    if bottleneck is not None:
+        if options.verbose:
+            say(
+                f"The layers up to {bottleneck.name!r} are frozen, so each image goes through them only once."
+            )
+        extract = extractor(model, bottleneck, options.threads, options.verbose)
+        training = Examples(extract(training.images), targets)
+        validation = validation and Examples(extract(validation.images), validation.targets)
+    return Job(
+        model, options, recipe, schedule, training, validation, pictured, learner.graph, engine.result()
+    )
+
+
+def _first_pixel_type(datastore: ImageDatastore, layer: ImageInput) -> np.dtype[Any]:
+    """A guess at the type of the whole set. A wrong one costs only the time to compile."""
+    return next(stream_samples(datastore[:1], layer, keep_going=True)).images.dtype
+
+
+def _open_in_background(
+    model: Model, recipe: Recipe, schedule: Schedule, pixel_type: np.dtype[Any]
+) -> Future[Engine]:
+    """Kernels compile while the images are read."""
+
+    def opened() -> Engine:
+        engine = open_engine(model, recipe, schedule.options.threads)
+        engine.prepare(schedule.batch_size, pixel_type)
+        return engine
+
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(opened)
+    pool.shutdown(wait=False)
+    return future
+
+
+def _fitted_to(samples: Samples, model: Model, fresh: ImageInput | None, options: TrainingOptions) -> Model:
+    """The model with its pixel range and input statistics. `fresh` is the user's own layer, if untrained."""
+    layer, roles = model.graph.input, model.graph.input.statistics
+    if not options.reset_input_normalization:
+        if fresh is None:
+            if model.brightest is not None:
+                check_pixel_range(samples, model.brightest)
+            return replace(model, brightest=max(model.brightest or 0.0, samples.brightest))
+        roles = tuple(role for role in roles if getattr(fresh, role) is None)
+    measured = input_statistics(samples, layer) if roles else {}
+    statistics = {f"{layer.name}.{role}": measured[role] for role in roles}
+    return replace(model, weights={**model.weights, **statistics}, brightest=samples.brightest)
 
 
 def labelled(data: Any, graph: Graph, purpose: str) -> ImageDatastore:
@@ -166,7 +222,7 @@ def _targets(datastore: ImageDatastore, model: Model) -> Targets:
     if len(unknown):
         raise DataError(
             f"The network has no class {listed(unknown)}; its classes are {listed(_classes(model))}. "
-            "Rename or remove those images, or train from a list of layers."
+            "Rename or remove those images, or change its classes with net.with_classes(...)."
         )
     return targets
 
@@ -207,6 +263,7 @@ def _recipe(options: TrainingOptions, model: Model, targets: Targets) -> Recipe:
         and _class_weights(options.class_weights, _classes(model), targets),
         label_smoothing=options.label_smoothing,
         seed=options.seed,
+        augmenter=options.augmenter,
     )
 
 

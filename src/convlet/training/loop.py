@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convlet.engines import open_engine
 from convlet.history import History
 from convlet.layers import BatchNormalization
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.surgery import weights_for
 from convlet.training.checkpoints import Checkpoint, RunFolder
 from convlet.training.job import Job
 from convlet.training.progress import Display, TrainingInfo, say
@@ -52,7 +52,8 @@ class Run:
         self._folder = RunFolder(job)
         checkpoint = self._folder.open()
         self._model = job.model if checkpoint is None else checkpoint.model
-        self._engine = open_engine(self._model, job.recipe, job.options.threads)
+        self._engine = job.engine
+        self._set_weights(self._model.weights)
         self._record = Record(job.metric, job.validation is not None, job.options.objective)
         self._display = Display(job.schedule, job.metric)
         self._has_statistics = any(
@@ -90,6 +91,13 @@ class Run:
     def _iteration(self) -> int:
         return len(self._record)
 
+    def _weights(self) -> Weights:
+        """All of them, including those of frozen layers that the engine does not run."""
+        return {**self._model.weights, **self._engine.get_weights()}
+
+    def _set_weights(self, weights: Weights) -> None:
+        self._engine.set_weights(weights_for(self._job.learner, weights))
+
     def _resume(self, checkpoint: Checkpoint) -> None:
         self._folder.check_arrays(checkpoint, self._engine.get_solver_state(), self._record.columns())
         self._engine.set_solver_state(checkpoint.solver_state)
@@ -125,7 +133,7 @@ class Run:
         if frequency and (self._iteration == 1 or self._iteration % frequency == 0):
             self._validate()
             if self._options.keeps_best and self._record.best_iteration == self._iteration:
-                self._best = self._engine.get_weights()
+                self._best = self._weights()
 
     def _steps_until_due(self) -> int:
         if self._options.output_fcn or not self._iteration:
@@ -141,7 +149,7 @@ class Run:
     def _take_snapshot(self) -> None:
         started = time.monotonic()
         if started >= self._snapshot_due:
-            self._snapshots.append((self._iteration, self._engine.get_weights()))
+            self._snapshots.append((self._iteration, self._weights()))
             self._snapshot_due = started + (time.monotonic() - started) / SNAPSHOT_SHARE
 
     def _measure_statistics(self, count: int = VALIDATION_SAMPLE) -> None:
@@ -167,7 +175,7 @@ class Run:
         outputs = self._engine.predict(self._job.training.images[:_PROBE])
         if not all(np.isfinite(array).all() for array in (outputs, *weights.values())):
             raise _DivergedError(f"After iteration {self._iteration:,}, an output or a statistic")
-        return replace(self._model, weights=weights)
+        return replace(self._model, weights={**self._model.weights, **weights})
 
     def _info(self, state: Literal["start", "iteration", "done"]) -> TrainingInfo:
         epoch, elapsed = self._schedule.epoch_of(self._iteration), time.monotonic() - self._started
@@ -215,7 +223,7 @@ class Run:
             self._validate()
         if self._options.keeps_best and self._record.best_iteration != chosen:
             chosen, self._validated = self._record.best_iteration, {}
-            self._engine.set_weights(self._best)
+            self._set_weights(self._best)
 
         affordable = int(_HURRIED_SECONDS / self._step_seconds) * self._schedule.batch_size
         self._measure_statistics(
@@ -234,16 +242,19 @@ class Run:
 
     def _fall_back(self, culprit: str) -> Outcome:
         iteration, model = self._last_good_snapshot()
+        hint = ""
+        if self._job.metric == "rmse" and self._options.solver == "sgdm":
+            hint = "With sgdm, larger responses need a lower rate; adam does not mind their size. "
         failure = (
             f"{culprit} became NaN or infinite. Lower initial_learn_rate (it is "
             f"{self._options.initial_learn_rate:g}) or set a gradient_threshold. "
-            f"The last good snapshot is from iteration {iteration:,}."
+            f"{hint}The last good snapshot is from iteration {iteration:,}."
         )
         return Outcome(model, self._history("Diverged", iteration), failure)
 
     def _last_good_snapshot(self) -> tuple[int, Model]:
         for iteration, weights in [*reversed(self._snapshots), (self._first_iteration, self._model.weights)]:
-            self._engine.set_weights(weights)
+            self._set_weights(weights)
             self._measure_statistics()
             with suppress(_DivergedError):
                 return iteration, self._usable_model()

@@ -6,10 +6,11 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 
+from convlet.augmenter import ImageAugmenter
 from convlet.checks import Settings, is_number
 from convlet.errors import OptionError
 from convlet.solvers import Adam, RmsProp, Sgdm, Solver
@@ -61,6 +62,10 @@ class TrainingOptions(Settings):
     An option that could have no effect, such as `momentum` with adam, is refused, and reads as None.
     """
 
+    elsewhere: ClassVar[Mapping[str, str]] = {
+        "checkpoint_path": "Give that folder as run_dir, and continue the run with resume=True."
+    }
+
     solver: Literal["sgdm", "adam", "rmsprop"] = _option("sgdm", "The rule that updates the weights.")
     _: KW_ONLY
     initial_learn_rate: float = _option(
@@ -87,7 +92,9 @@ class TrainingOptions(Settings):
     )
     mini_batch_size: int = _option(128, "The number of images in each iteration.")
     shuffle: Literal["every-epoch", "once", "never"] = _option("every-epoch", "When to mix the images.")
-    seed: int = _option(0, "Decides the first weights, the order of images, and dropout.", least=0)
+    seed: int = _option(
+        0, "Decides the first weights, the order of images, dropout and augmentation.", least=0
+    )
 
     learn_rate_schedule: Literal["none", "piecewise", "cosine", "one-cycle"] = _option(
         "none", "How the learning rate changes during the run."
@@ -108,6 +115,7 @@ class TrainingOptions(Settings):
     label_smoothing: float = _option(
         0.0, "The share of each target that is spread over all the classes.", least=0, below=1
     )
+    augmenter: ImageAugmenter | None = _option(None, "Random changes to each training batch.")
     reset_input_normalization: bool = _option(
         False, "Measure the input statistics even where the layer or network already has them."
     )
@@ -228,6 +236,9 @@ class TrainingOptions(Settings):
             self._check_number(name, **option.limits)
         elif name == "class_weights":
             self._check_class_weights()
+        elif name == "augmenter":
+            if not isinstance(self.augmenter, ImageAugmenter):
+                raise self._refusal(name, "like ImageAugmenter(rand_rotation=(-10, 10))")
         elif name == "output_fcn":
             functions = self.output_fcn if isinstance(self.output_fcn, list | tuple) else [self.output_fcn]
             if not all(map(callable, functions)):

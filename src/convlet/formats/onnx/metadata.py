@@ -27,7 +27,7 @@ class Notes:
     input: ImageInput  # without its normalization
     task: Task | None
     classes: NDArray[Any] | None
-    brightest: float
+    brightest: float | None
 
 
 def describe(model: Model) -> dict[str, str]:
@@ -35,7 +35,7 @@ def describe(model: Model) -> dict[str, str]:
         "format_version": FORMAT_VERSION,
         "input": {key: getattr(model.graph.input, key) for key in _INPUT_SETTINGS},
         "task": model.graph.task,
-        "brightest": float(model.brightest),
+        "brightest": None if model.brightest is None else float(model.brightest),
     }
     classes = {} if model.classes is None else {"classes": json.dumps(model.classes.tolist())}
     return {**classes, "convlet": json.dumps(notes)}
@@ -51,11 +51,12 @@ def read_notes(metadata: dict[str, str]) -> Notes | None:
             raise UnsupportedError("a newer Convlet wrote it")
         layer = ImageInput(**{key: notes["input"][key] for key in _INPUT_SETTINGS}, normalization="none")
         classes = np.array(json.loads(metadata["classes"])) if "classes" in metadata else None
+        brightest = None if notes["brightest"] is None else float(notes["brightest"])
         if (
             notes["task"] not in ("classification", "regression", None)
-            or not 0 <= notes["brightest"] < math.inf
+            or not 0 <= (brightest or 0) < math.inf
         ):
             raise ValueError("its task or pixel range is out of bounds")
-        return Notes(layer, notes["task"], classes, float(notes["brightest"]))
+        return Notes(layer, notes["task"], classes, brightest)
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as problem:
         raise UnsupportedError(f"its metadata is damaged ({problem!r:.100})") from None

@@ -127,17 +127,19 @@ def _read_foreign(file: onnx.ModelProto, stated: _Stated, path: Path, report: Ca
     graph, weights = assemble(ending(output, task))
     model = Model(graph, weights, np.arange(graph.output.shape.size) if task == "classification" else None)
 
-    scale = stated.pixel_scale
+    scale, normalized = stated.pixel_scale, stated.mean is not None or stated.standard_deviation is not None
     if scale is None:
         scale = _FULL_SCALES.get(inputs[0].type.tensor_type.elem_type)
     if scale is None:
         scale = _likely_scale(model, _from_matlab(file))
-        if stated.mean is None and stated.standard_deviation is None:
+        if not normalized:
             report(
                 f"{path.name} does not say how its pixels were prepared, so it will be given 0..{scale}. "
                 "If training did otherwise, load it with pixel_scale=, mean= and standard_deviation=."
             )
-    return replace(model, graph=Graph.build([replace(graph.input, pixel_scale=scale), *graph.layers[1:]]))
+    graph = Graph.build([replace(graph.input, pixel_scale=scale), *graph.layers[1:]])
+    # Floats that reach the file untouched may be on any scale. Those that we scale first must be fractions.
+    return replace(model, graph=graph, brightest=1.0 if normalized or scale != 1 else None)
 
 
 def _from_matlab(file: onnx.ModelProto) -> bool:

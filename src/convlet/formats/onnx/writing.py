@@ -66,7 +66,7 @@ def _pixel_type(model: Model, pixels: str | None) -> np.dtype[Any]:
 
 def _takes_integers(model: Model) -> bool:
     try:
-        check_pixel_range(Samples(np.empty(0, np.uint8), brightest=1, integer=True), model.brightest)
+        check_pixel_range(Samples(np.empty(0, np.uint8), brightest=1, integer=True), model.brightest or 1)
     except DataError:
         return False
     return True
@@ -149,7 +149,7 @@ def _probes(model: Model, kind: np.dtype[Any], any_size: bool) -> list[Pixels]:
             (2, top + height, left + width, channels),
             (1, top + height * 3 // 2 + 1, left + width + 3, other),
         ]
-    low, high = 0.0, model.brightest
+    low, high = 0.0, model.brightest or 1.0
     if layer.normalization == "zscore":
         centre, spread = layer.centre_and_spread(model.arrays(model.graph.nodes[0]))
         low, high = (centre - spread).min() / layer.pixel_scale, (centre + spread).max() / layer.pixel_scale

@@ -1,0 +1,49 @@
+"""The outputs of a network's frozen part, computed once so that training runs only the layers after it."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from convlet import surgery
+from convlet.data import storage
+from convlet.engines import open_engine
+from convlet.engines.interface import Images
+from convlet.graph import Graph, Node
+from convlet.layers.initializers import Floats
+from convlet.model import Model
+from convlet.training.progress import say
+from convlet.training.schedule import Schedule
+
+_CHUNK_VALUES = 2**24  # of images or of features, whichever are larger
+_REPORT_SECONDS = 15.0
+
+
+def worthwhile_bottleneck(graph: Graph, schedule: Schedule) -> Node | None:
+    """None where batches differ at each visit, the run is too short, or the features are too bulky."""
+    node = surgery.last_frozen_bottleneck(graph)
+    if node is None or schedule.options.augmenter or schedule.iterations < schedule.iterations_per_epoch:
+        return None
+    fits = 4 * node.shape.size * schedule.count <= storage.memory_budget()
+    return node if fits or node.shape.size <= graph.input.shape.size else None
+
+
+def extractor(
+    model: Model, bottleneck: Node, threads: int | None, verbose: bool
+) -> Callable[[Images], Floats]:
+    """A function from images to features. Those past the memory budget go to a temporary file."""
+    graph = model.graph.up_to(bottleneck.name)
+    engine = open_engine(Model(graph, surgery.weights_for(graph, model.weights)), threads=threads)
+    step = max(1, _CHUNK_VALUES // max(graph.input.shape.size, bottleneck.shape.size))
+
+    def extract(images: Images) -> Floats:
+        shape, reported = (len(images), *bottleneck.shape), time.monotonic()
+        features = storage.allocate(shape, np.dtype(np.float32), storage.memory_budget(), None)
+        for start in range(0, len(images), step):
+            if verbose and time.monotonic() - reported > _REPORT_SECONDS:
+                say(f"  {start:,} of {len(images):,} images")
+                reported = time.monotonic()
+            features[start : start + step] = engine.predict(images[start : start + step])
+        return features
+
+    return extract

@@ -4,6 +4,8 @@ from convlet.engines.interface import Engine, Recipe
 from convlet.graph import Graph
 from convlet.model import Model
 
+__all__ = ["Engine", "Recipe", "memory_needed", "open_engine"]
+
 
 def open_engine(model: Model, recipe: Recipe | None = None, threads: int | None = None) -> Engine:
     """An engine for this model. By default it uses every core that the process may."""

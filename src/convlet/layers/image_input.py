@@ -99,7 +99,7 @@ class ImageInput(Layer):
         )
 
     def centre_and_spread(self, statistics: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-        """The layer computes (fraction * pixel_scale - centre) / spread. A constant channel is only shifted."""
+        """The layer gives (fraction * pixel_scale - centre) / spread. A constant channel only shifts."""
         centre, spread = np.zeros(1, np.float32), np.ones(1, np.float32)
         match self.normalization:
             case "zscore":

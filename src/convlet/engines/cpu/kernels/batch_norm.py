@@ -1,14 +1,12 @@
 """The per-channel arithmetic of batch normalization. Every buffer is [padded channels]."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.functions import maximum, sqrt
-from convlet.engines.cpu.jit.indices import Int, pieces
+from convlet.engines.cpu.jit.indices import loop
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Vector, whole
-from convlet.engines.cpu.kernels.base import Buffer, Kernel
+from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.sweeps import Partials
 
 
@@ -25,54 +23,60 @@ def input_gradient(gradient: Vector, deviation: Vector, gain: Vector, slope: Vec
     return (gradient + (deviation * slope + shift)) * gain
 
 
-def _vectors(channels: int) -> Iterator[tuple[Int, int]]:
-    return pieces(channels, current().target.lanes)
-
-
 @dataclass(frozen=True)
-class BatchStatistics(Kernel):
-    """The batch's mean and variance. Their sums also go to `running`, [2][channels] in float64."""
+class Statistics:
+    """What a layer normalizes with. `gain` is scale / sqrt(variance + epsilon)."""
 
     mean: Buffer
     variance: Buffer
-    running: Buffer
-    moments: Partials
-    pixels: int
-
-    @property
-    def outputs(self) -> tuple[Buffer, ...]:
-        return self.mean, self.variance, self.running
-
-    def emit(self, work: Work) -> None:
-        count = whole(work.batch).to("double") * self.pixels
-        for channel, lanes in _vectors(self.moments.channels):
-            sums = [self.moments.total(work, term, channel, lanes) for term in range(2)]
-            mean = sums[0] / count
-            (self.mean.pointer + channel).store(mean)
-            (self.variance.pointer + channel).store(maximum(sums[1] / count - mean * mean, 0.0))
-            for term, total in enumerate(sums):
-                cell = self.running.pointer + (term * self.moments.channels + channel)
-                cell.store(cell.load(lanes) + total)
+    gain: Buffer
+    scale: Buffer
+    epsilon: float
 
 
 @dataclass(frozen=True)
 class Gain(Kernel):
-    """scale / sqrt(variance + epsilon)."""
+    """From a given variance."""
 
-    gain: Buffer
-    scale: Buffer
-    variance: Buffer
-    epsilon: float
-    channels: int
+    statistics: Statistics
+    vectors: Setting
+    lanes: int
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
-        return (self.gain,)
+        return (self.statistics.gain,)
 
     def emit(self, work: Work) -> None:
-        for channel, lanes in _vectors(self.channels):
-            scale, variance = ((each.pointer + channel).load(lanes) for each in (self.scale, self.variance))
-            (self.gain.pointer + channel).store(scale / sqrt(variance + self.epsilon))
+        own = self.statistics
+        for vector in loop(self.vectors.index):
+            at = vector * self.lanes
+            scale, variance = ((each.pointer + at).load(self.lanes) for each in (own.scale, own.variance))
+            (own.gain.pointer + at).store(scale / sqrt(variance + own.epsilon))
+
+
+@dataclass(frozen=True)
+class BatchStatistics(Gain):
+    """From the batch's moments, whose sums are also added to `running`, [2][channels] in float64."""
+
+    moments: Partials
+    pixels: Setting
+    running: Buffer
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.statistics.mean, self.statistics.variance, self.statistics.gain, self.running
+
+    def emit(self, work: Work) -> None:
+        count = _count(work, self.pixels)
+        for channel in self.moments.vectors():
+            sums = [self.moments.total(work, term, channel) for term in range(2)]
+            mean = sums[0] / count
+            (self.statistics.mean.pointer + channel).store(mean)
+            (self.statistics.variance.pointer + channel).store(maximum(sums[1] / count - mean * mean, 0.0))
+            for term, total in enumerate(sums):
+                cell = self.running.pointer + self.moments.place(term, channel)
+                cell.store(cell.load(self.lanes) + total)
+        super().emit(work)
 
 
 @dataclass(frozen=True)
@@ -84,20 +88,24 @@ class NormalizationGradients(Kernel):
     slope: Buffer
     shift: Buffer
     sums: Partials
-    variance: Buffer
-    epsilon: float
-    pixels: int
+    pixels: Setting
+    statistics: Statistics
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
         return self.offset_gradient, self.scale_gradient, self.slope, self.shift
 
     def emit(self, work: Work) -> None:
-        count = whole(work.batch).to("double") * self.pixels
-        for channel, lanes in _vectors(self.sums.channels):
-            plain, weighted = (self.sums.total(work, term, channel, lanes) for term in range(2))
-            variance = (self.variance.pointer + channel).load(lanes).to("double") + self.epsilon
+        count = _count(work, self.pixels)
+        for channel in self.sums.vectors():
+            plain, weighted = (self.sums.total(work, term, channel) for term in range(2))
+            variance = (self.statistics.variance.pointer + channel).load(plain.lanes).to("double")
+            variance += self.statistics.epsilon
             (self.offset_gradient.pointer + channel).store(plain)
             (self.scale_gradient.pointer + channel).store(weighted / sqrt(variance))
             (self.slope.pointer + channel).store(-weighted / (variance * count))
             (self.shift.pointer + channel).store(-plain / count)
+
+
+def _count(work: Work, pixels: Setting) -> Vector:
+    return whole(work.batch).to("double") * whole(pixels.index).to("double")

@@ -1,16 +1,18 @@
 """Convolution straight from its definition. A dense layer is the case of one pixel and one tap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, less, loop, split, when
+from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import constant
-from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting, count_of
-from convlet.engines.cpu.kernels.filters import Filters, Packing
-from convlet.engines.cpu.kernels.multiply import Tile, multiply, store_rows, turns
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.filters import Filters, MirroredInPassing, Packing
+from convlet.engines.cpu.kernels.multiply import Tile, multiply, store_rows
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
+from convlet.engines.cpu.kernels.updates import Descent, Learnable
 from convlet.layers.geometry import Window
 
 
@@ -45,7 +47,7 @@ class Patches:
     def steps(self, packing: Packing) -> Iterator[tuple[Int, Int]]:
         for row in loop(packing.height):
             for column in loop(self.lines // packing.height):
-                for step in turns(self.line_length):
+                for step in loop(self.line_length):
                     yield (
                         self.line_offset(row, column) + step,
                         packing.offset(0, packing.row(row, column, step)),
@@ -53,44 +55,60 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class DirectConvolution(Kernel):
-    """target = finish(patches x filters). A tile's rows are output pixels, and may span images.
+class Blocks:
+    """Divides a product into parts of so many tiles by so many panels of filters."""
 
-    A part is some tiles by some panels: each panel stays in cache while the tiles pass.
-    """
+    tile: Tile
+    tiles: Setting
+    panels: Setting
+
+    def count(self, rows: int, packing: Packing) -> int:
+        down = count_of(count_of(rows, self.tile.rows), self.tiles.value)
+        return down * count_of(packing.panel_count, self.panels.value)
+
+    def corner(self, part: Int, packing: Packing) -> tuple[Int, Int]:
+        """A part's first tile and first panel."""
+        down, across = split(part, ceiling(packing.panel_count, self.panels.index))
+        return down * self.tiles.index, across * self.panels.index
+
+    def places(self, first_tile: Int, lines: Int) -> Iterator[list[tuple[Int, Int]]]:
+        for tile in loop(first_tile, least(first_tile + self.tiles.index, self.tile.count_for(lines))):
+            yield self.tile.places(tile, lines)
+
+
+@dataclass(frozen=True)
+class DirectConvolution(Kernel):
+    """target = finish(patches x filters). A tile's rows are output pixels, and may span images."""
 
     target: Tensor
     finish: Expression
     patches: Patches
-    filters: Filters
-    tile: Tile
-    tiles_per_part: Setting
-    panels_per_part: Setting
+    filters: Filters | MirroredInPassing
+    blocks: Blocks
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
         return (self.target.buffer,)
 
     def parts(self, images: int) -> int:
-        tiles = count_of(images * self.target.shape.height * self.target.shape.width, self.tile.rows)
-        across = count_of(self.filters.packing.panel_count, self.panels_per_part.value)
-        return count_of(tiles, self.tiles_per_part.value) * across
+        return self.blocks.count(
+            images * self.target.shape.height * self.target.shape.width, self.filters.packing
+        )
 
     def emit(self, work: Work) -> None:
         packing, height = self.filters.packing, self.target.shape.height
-        tiles, panels, lines = self.tiles_per_part.index, self.panels_per_part.index, work.images * height
-        down, across = split(work.part, ceiling(packing.panel_count, panels))
+        first_tile, first_panel = self.blocks.corner(work.part, packing)
         self.target.fill_border(work)
-        for panel, vectors in packing.panels(across * panels, panels):
-            weights = self.filters.buffer.pointer + packing.offset(panel)
-            for tile in loop(down * tiles, least((down + 1) * tiles, self.tile.count_for(lines))):
-                pixels = [(*split(line, height), x) for line, x in self.tile.places(tile, lines)]
+        for panel, vectors in packing.panels(first_panel, self.blocks.panels.index):
+            weights = self.filters.panel(panel)
+            for places in self.blocks.places(first_tile, work.images * height):
+                pixels = [(*split(line, height), x) for line, x in places]
                 corners = [self.patches.corner(*pixel) for pixel in pixels]
                 results = multiply(corners, weights, vectors, packing.lanes, self.patches.steps(packing))
                 for pixel, row in zip(pixels, results, strict=True):
-                    for vector, product in enumerate(row):
+                    for vector, result in enumerate(row):
                         channel = panel * packing.panel_width + vector * packing.lanes
-                        at = At(work, *pixel, channel, packing.lanes, product)
+                        at = At(work, *pixel, channel, packing.lanes, result)
                         self.target.store(at, self.finish.value(at))
 
 
@@ -98,89 +116,102 @@ class DirectConvolution(Kernel):
 class DirectWeightGradient(Kernel):
     """target[band] += patches transposed x gradient. A tile's rows are rows of the filters.
 
-    Pixels pass in blocks that fit in cache: `block_images` whole images, or `block_rows` rows of one.
-    A part is one band of each image's blocks, for some tiles by some panels.
+    Pixels pass in helpings that fit in cache: a `stack` of whole images, or some `rows` of one.
+    A part is one block of the filters, for one band of each image.
     """
 
     target: Filters
     patches: Patches
     gradient: Tensor
-    tile: Tile
-    block_images: int
-    block_rows: int
+    blocks: Blocks
+    stack: int
+    rows: int
     bands: Setting
-    tiles_per_part: Setting
-    panels_per_part: Setting
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
         return (self.target.buffer,)
 
-    @property
-    def _tiles(self) -> int:
-        return count_of(self.target.packing.rows, self.tile.rows)
-
     def parts(self, images: int) -> int:
-        across = count_of(self.target.packing.panel_count, self.panels_per_part.value)
-        return self.bands.value * count_of(self._tiles, self.tiles_per_part.value) * across
+        return self.bands.value * self.blocks.count(self.target.packing.rows, self.target.packing)
 
     def emit(self, work: Work) -> None:
-        packing, tiles, panels = self.target.packing, self.tiles_per_part.index, self.panels_per_part.index
-        rest, band = split(work.part, self.bands.index)
-        down, across = split(rest, ceiling(packing.panel_count, panels))
-        blocks = count_of(self.gradient.shape.height, self.block_rows)
-        first_block, end_block = (each * blocks // self.bands.index for each in (band, band + 1))
+        packing, (block, band) = self.target.packing, split(work.part, self.bands.index)
         sums = self.target.buffer.pointer + band * packing.size
-        for stack in loop(ceiling(work.images, self.block_images)):
-            for block in loop(first_block, end_block):
-                begun = less(0, work.earlier + stack + block - first_block)
-                for panel, vectors in packing.panels(across * panels, panels):
-                    gradient = self.gradient.pointer(0, channel=panel * packing.panel_width)
-                    for tile in loop(down * tiles, least((down + 1) * tiles, self._tiles)):
-                        places = self.tile.places(tile, self.patches.lines)
-                        cells = [
-                            sums + packing.offset(panel, line * self.tile.length + step)
-                            for line, step in places
-                        ]
-                        rows, steps = (
-                            [self._first_pixel(*place) for place in places],
-                            self._steps(work, stack, block),
-                        )
-                        store_rows(
-                            cells, multiply(rows, gradient, vectors, packing.lanes, steps, (begun, cells))
-                        )
-                        clear_rest(packing, cells, vectors)
-        clear_tail(packing, sums, less(rest, 1))
+        self._add_up(work, block, band, sums)
+        # Later kernels read flat arrays, so what rounds this one up to whole cache lines must be zero.
+        end = packing.panel_count * packing.rows * packing.panel_width
+        for _ in when(end < packing.size and less(block, 1)):
+            (sums + end).store(constant(0, packing.size - end))
+
+    def _add_up(
+        self, work: Work, block: Int, band: Int, sums: Pointer, needed_next: Sequence[Pointer] = ()
+    ) -> None:
+        packing, helpings = self.target.packing, count_of(self.gradient.shape.height, self.rows)
+        first_tile, first_panel = self.blocks.corner(block, packing)
+        first, end = (each * helpings // self.bands.index for each in (band, band + 1))
+        for stack, helping in (
+            (i, j) for i in loop(ceiling(work.images, self.stack)) for j in loop(first, end)
+        ):
+            begun = less(0, work.earlier + stack + helping - first)
+            for panel, vectors in packing.panels(first_panel, self.blocks.panels.index):
+                gradient = self.gradient.pointer(0, channel=panel * packing.panel_width)
+                for places in self.blocks.places(first_tile, self.patches.lines):
+                    offsets = [
+                        packing.offset(panel, line * self.patches.line_length + step) for line, step in places
+                    ]
+                    for array, offset, line in product(
+                        needed_next, offsets, range(0, packing.panel_width, LINE)
+                    ):
+                        (array + (offset + line)).prefetch()
+                    rows, cells = (
+                        [self._first_pixel(*place) for place in places],
+                        [sums + each for each in offsets],
+                    )
+                    steps = self._steps(work, stack, helping)
+                    results = multiply(rows, gradient, vectors, packing.lanes, steps, (begun, cells))
+                    unused = [constant(0, packing.lanes)] * (packing.panel_vectors - vectors)
+                    store_rows(cells, [row + unused for row in results])
 
     def _first_pixel(self, line: Int, step: Int) -> Pointer:
         row, column = split(line, self.patches.lines // self.target.packing.height)
         return self.patches.corner(0, 0, 0) + (self.patches.line_offset(row, column) + step)
 
-    def _steps(self, work: Work, stack: Int, block: Int) -> Iterator[tuple[Int, Int]]:
-        (height, width, _), first_image = self.gradient.shape, stack * self.block_images
-        first_row = block * self.block_rows if self.block_rows < height else 0
+    def _steps(self, work: Work, stack: Int, helping: Int) -> Iterator[tuple[Int, Int]]:
+        height, width, _ = self.gradient.shape
+        first_image, first_row = stack * self.stack, helping * self.rows if self.rows < height else 0
+        images = least(self.stack, work.images - first_image) if self.stack > 1 else 1
         source, gradient = self.patches.corner(0, 0, 0).offset, self.gradient.pointer(0).offset
-        for image in loop(
-            first_image,
-            least(first_image + self.block_images, work.images) if self.block_images > 1 else first_image + 1,
-        ):
-            for y in loop(first_row, least(first_row + self.block_rows, height)):
+        for image in loop(first_image, first_image + images):
+            for y in loop(first_row, least(first_row + self.rows, height)):
                 for x in loop(width):
+                    pixel = image, y, x
                     yield (
-                        self.patches.corner(image, y, x).offset - source,
-                        self.gradient.pointer(image, y, x).offset - gradient,
+                        self.patches.corner(*pixel).offset - source,
+                        self.gradient.pointer(*pixel).offset - gradient,
                     )
 
 
-def clear_rest(packing: Packing, cells: list[Pointer], vectors: int) -> None:
-    """Zero what a narrow panel leaves of these rows, since later kernels read flat arrays."""
-    for cell in cells:
-        for vector in range(vectors, packing.panel_vectors):
-            (cell + vector * packing.lanes).store(constant(0, packing.lanes))
+@dataclass(frozen=True)
+class DirectUpdate(DirectWeightGradient):
+    """Updates each block of weights as soon as it has their gradient, which so never leaves the cache.
 
+    `target` is scratch for one block, which is one panel wide. The weights arrive during the sums.
+    """
 
-def clear_tail(packing: Packing, start: Pointer, condition: Condition) -> None:
-    """Zero what rounds the array up to a whole cache line."""
-    end = packing.panel_count * packing.rows * packing.panel_width
-    for _ in when(end < packing.size and condition):
-        (start + end).store(constant(0, packing.size - end))
+    learnable: Learnable
+    descent: Descent
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.learnable.weights, *self.learnable.memories, self.descent.broken
+
+    def emit(self, work: Work) -> None:
+        packing, tile_rows = self.target.packing, self.blocks.tile.rows
+        first_tile, panel = self.blocks.corner(work.part, packing)
+        start, scratch = packing.offset(panel, first_tile * tile_rows), self.target.buffer.pointer
+        self._add_up(work, work.part, 0, scratch + -start, [each.pointer for each in self.outputs[:-1]])
+        rows = least(self.blocks.tiles.index * tile_rows, packing.rows - first_tile * tile_rows)
+        offsets = (vector * packing.lanes for vector in loop(rows * packing.panel_vectors))
+        gradients = ((start + offset, (scratch + offset).load(packing.lanes)) for offset in offsets)
+        self.descent.apply(work, self.learnable, gradients, packing.lanes)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Int, least, less, loop, pieces, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.target import Target
-from convlet.engines.cpu.jit.vectors import transposed, where
+from convlet.engines.cpu.jit.vectors import Vector, transposed, where
 from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of, round_up
 from convlet.engines.cpu.kernels.multiply import panel_vectors
 from convlet.layers.initializers import Floats
@@ -87,55 +86,86 @@ class Filters:
     packing: Packing
     buffer: Buffer
 
-    def pointer(self, row: Int, number: Int) -> Pointer:
-        """The weight of one filter at one row."""
-        panel, column = split(number, self.packing.panel_width)
-        return self.buffer.pointer + (self.packing.offset(panel, row) + column)
+    def panel(self, number: Int) -> Pointer:
+        return self.buffer.pointer + self.packing.offset(number)
+
+    def from_row(self, first: int) -> "Filters":
+        return Filters(self.packing, self.buffer.shifted(first * self.packing.panel_width))
 
 
 @dataclass(frozen=True)
-class Mirror(Kernel):
-    """target[y, x, f, c] = source[last_row - y * row_step, last_column - x * column_step, c, f].
+class Mirrored:
+    """[y, x, f, c] is source[last_row - y * row_step, last_column - x * column_step, c, f].
 
     A convolution with these filters carries a gradient from outputs back to inputs.
     """
 
-    target: Filters
+    packing: Packing
     source: Filters
     last_row: Setting
     last_column: Setting
     row_step: int
     column_step: int
 
+    def write_panel(self, panel: Int, target: Pointer) -> None:
+        """In square blocks, which are transposed in registers."""
+        new, old = self.packing, self.source.packing
+        side = min(new.lanes, old.lanes, 8)
+        for tap in loop(new.height * new.width):
+            y, x = split(tap, new.width)
+            first = old.row(
+                self.last_row.index - y * self.row_step, self.last_column.index - x * self.column_step, 0
+            )
+            for number, count in pieces(old.filters, side):
+                for block in loop(new.panel_width // side):
+                    channel = panel * new.panel_width + block * side
+                    rows = [self._load(first, channel + step, number, side) for step in range(side)]
+                    for step, column in enumerate(transposed(rows)[:count]):
+                        (target + (new.offset(0, new.row(y, x, number + step)) + block * side)).store(column)
+
+    def _load(self, first_row: Int, channel: Int, number: Int, lanes: int) -> Vector:
+        old = self.source.packing
+        panel, column = split(number, old.panel_width)
+        weights = self.source.panel(panel) + (
+            old.offset(0, first_row + least(channel, old.channels - 1)) + column
+        )
+        (weights + old.offset(0, self.packing.panel_width)).prefetch()  # for the next panel
+        return where(less(channel, old.channels), weights.load(lanes), 0.0)
+
+
+@dataclass(frozen=True)
+class MirroredInPassing:
+    """Stands in for `Filters`, and mirrors each panel into scratch as it is asked for."""
+
+    mirrored: Mirrored
+    scratch: Buffer
+
+    @property
+    def packing(self) -> Packing:
+        return self.mirrored.packing
+
+    def panel(self, number: Int) -> Pointer:
+        self.mirrored.write_panel(number, self.scratch.pointer)
+        return self.scratch.pointer
+
+
+@dataclass(frozen=True)
+class Mirror(Kernel):
+    target: Buffer
+    mirrored: Mirrored
+
     @property
     def outputs(self) -> tuple[Buffer, ...]:
-        return (self.target.buffer,)
-
-    def parts(self, images: int) -> int:
-        return count_of(self.target.packing.panel_count, self._panels_per_part)
+        return (self.target,)
 
     @property
     def _panels_per_part(self) -> int:
-        packing = self.target.packing
-        return max(1, 8192 // (packing.rows * packing.panel_width))
+        return max(1, 8192 // self.mirrored.packing.rows // self.mirrored.packing.panel_width)
+
+    def parts(self, images: int) -> int:
+        return count_of(self.mirrored.packing.panel_count, self._panels_per_part)
 
     def emit(self, work: Work) -> None:
-        new, old = self.target.packing, self.source.packing
-        side, first = min(new.lanes, old.lanes, 8, current().target.lanes), work.part * self._panels_per_part
-        for panel in loop(first, least(first + self._panels_per_part, new.panel_count)):
-            for tap in loop(new.height * new.width):
-                y, x = split(tap, new.width)
-                old_y, old_x = (
-                    self.last_row.index - y * self.row_step,
-                    self.last_column.index - x * self.column_step,
-                )
-                for number, count in pieces(old.filters, side):
-                    for block in loop(new.panel_width // side):
-                        channel = panel * new.panel_width + block * side
-                        rows = []
-                        for step in range(side):
-                            row = old.row(old_y, old_x, least(channel + step, old.channels - 1))
-                            loaded = self.source.pointer(row, number).load(side)
-                            rows.append(where(less(channel + step, old.channels), loaded, 0.0))
-                        for step, column in enumerate(transposed(rows)[:count]):
-                            self.target.pointer(new.row(y, x, number + step), channel).store(column)
+        packing, first = self.mirrored.packing, work.part * self._panels_per_part
+        for panel in loop(first, least(first + self._panels_per_part, packing.panel_count)):
+            self.mirrored.write_panel(panel, Filters(packing, self.target).panel(panel))

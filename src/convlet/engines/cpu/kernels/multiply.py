@@ -1,17 +1,16 @@
 """The register-tiled product behind every convolution and dense layer, forward and backward."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from convlet.engines.cpu.jit.indices import Condition, Int, least, loop, split, when
+from convlet.engines.cpu.jit.indices import Condition, Int, least, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, multiply_add
 from convlet.engines.cpu.kernels.base import count_of
 
 _MOST_POINTERS = 8  # what x86's general registers leave for a tile's rows
-_MOST_UNROLLED = 5
 
 
 def multiply(
@@ -44,11 +43,6 @@ def store_rows(targets: list[Pointer], results: list[list[Vector]]) -> None:
     for target, row in zip(targets, results, strict=True):
         for vector, value in enumerate(row):
             (target + vector * value.lanes).store(value)
-
-
-def turns(count: int) -> Iterator[Int]:
-    """The innermost loop of a product, unrolled if it is very short."""
-    return iter(range(count)) if count <= _MOST_UNROLLED else loop(count)
 
 
 def cycles_per_step(rows: int, vectors: int) -> float:
@@ -118,3 +112,9 @@ def best_tile(target: Target, vectors: int, lines: int, length: int, steps: int)
         return count_of(lines * length, tile.rows) * (steps * cycles_per_step(tile.rows, vectors) + overhead)
 
     return min(tiles, key=cycles)
+
+
+def best_rows(target: Target, vectors: int, total: int) -> int:
+    """For evenly spaced rows, which share one pointer: the tile height that gets through them soonest."""
+    choices = range(1, most_rows(target, vectors) + 1)
+    return min(choices, key=lambda rows: count_of(total, rows) * (cycles_per_step(rows, vectors) + 0.1))

@@ -2,58 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, pieces, when
-from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, whole
-from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of, round_up
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
-from convlet.layers.geometry import Shape
 
 _PATCH_VALUES = 4096  # a patch of whole rows stays in the first cache while its channels take turns
 _PATCH_PIXELS = 512  # and is short enough to add up in float32
-
-
-@dataclass(frozen=True)
-class _Patch:
-    """Some rows of one image, and a few vectors of their channels, whose constants stay in registers."""
-
-    corners: list[At]  # the first pixel, once for each vector
-    end_row: Int  # in periods, as is `first_row`
-    first_row: Int
-    shape: Shape
-    period: tuple[int, int]
-
-    def places(self, columns: int = 1) -> Iterator[tuple[int, int, At]]:
-        """Every place, with its vector's number and its column among the `columns` or more unrolled."""
-        down, across = self.period
-        for row in loop(self.first_row, self.end_row):
-            for x, length in pieces(self.shape.width, across * count_of(columns, across)):
-                for y in (row * down + step for step in range(down)):
-                    for _ in when(less(y, self.shape.height)):
-                        for column in range(length):
-                            for vector, corner in enumerate(self.corners):
-                                yield vector, column, corner.moved(y, x + column)
-
-
-def _patches(work: Work, bands: Setting, expression: Expression) -> Iterator[_Patch]:
-    """The patches of this part of the work, which is one of `bands` horizontal bands."""
-    shape, period, target = expression.shape, expression.period, current().target
-    lanes, rows = target.lanes_for(shape.channels), count_of(shape.height, period[0])
-    pixels = period[0] * shape.width
-    patch_rows = max(1, min(rows, _PATCH_PIXELS // pixels, _PATCH_VALUES // (pixels * shape.channels)))
-    patches = count_of(rows, patch_rows)
-    together = max(1, min(2, LINE // lanes)) if expression.cost < 16 else 1
-    for image in loop(work.images):
-        for patch in share(work.part, bands.index, patches):
-            first = patch * patch_rows
-            for vector, count in pieces(target.vectors_for(shape.channels), together):
-                corners = [
-                    At(work, image, first * period[0], 0, (vector + v) * lanes, lanes) for v in range(count)
-                ]
-                yield _Patch(corners, least(first + patch_rows, rows), first, shape, period)
 
 
 def share(part: Int, parts: Int, total: int) -> Iterator[Int]:
@@ -61,9 +20,19 @@ def share(part: Int, parts: Int, total: int) -> Iterator[Int]:
     return loop(least(part * total // parts, total), least((part + 1) * total // parts, total))
 
 
+def _runs(source: Expression, rows: Iterator[Int], length: int = 1) -> Iterator[tuple[Int, Int, int]]:
+    """The y, first x and length of runs of pixels, unrolled to the source's period. Rows count in periods."""
+    (height, width, _), (down, across) = source.shape, source.period
+    for row in rows:
+        for y in (row * down + step for step in range(down)):
+            for _ in when(less(y, height)):
+                for x, count in pieces(width, round_up(length, across)):
+                    yield y, x, count
+
+
 @dataclass(frozen=True)
 class Store(Kernel):
-    """Computes an expression into a tensor."""
+    """Computes an expression into a tensor, in the order of memory. A part is a band of rows."""
 
     target: Tensor
     source: Expression
@@ -78,10 +47,16 @@ class Store(Kernel):
         return self.bands.value
 
     def emit(self, work: Work) -> None:
+        (height, _, channels), target = self.source.shape, current().target
+        lanes, vectors = target.lanes_for(channels), target.vectors_for(channels)
         self.target.fill_border(work)
-        for patch in _patches(work, self.bands, self.source):
-            for _, _, at in patch.places():
-                self.target.store(at, self.source.value(at))
+        for image in loop(work.images):
+            rows = share(work.part, self.bands.index, count_of(height, self.source.period[0]))
+            for y, x, length in _runs(self.source, rows):
+                for vector in range(vectors) if vectors <= 2 else loop(vectors):
+                    for column in range(length):
+                        at = At(work, image, y, x + column, vector * lanes, lanes)
+                        self.target.store(at, self.source.value(at))
 
 
 @dataclass(frozen=True)
@@ -90,29 +65,31 @@ class Partials:
 
     buffer: Buffer
     terms: int
-    channels: int  # padded
+    channels: Setting  # padded
+    lanes: int
     bands: Setting
     group_size: GroupSize
 
-    def _own(self, work: Work) -> Pointer:
-        band: Int = work.part
-        return self.buffer.pointer + band * self.terms * self.channels
+    def vectors(self) -> Iterator[Int]:
+        return (vector * self.lanes for vector in loop(self.channels.index // self.lanes))
+
+    def place(self, term: Int, channel: Int, slot: Int = 0) -> Int:
+        return (slot * self.terms + term) * self.channels.index + channel
 
     def clear(self, work: Work) -> None:
         for _ in when(less(work.earlier, 1)):
-            for offset, lanes in pieces(self.terms * self.channels, 4):
-                (self._own(work) + offset).store(constant(0, lanes, "double"))
+            for vector in loop(self.terms * self.channels.index // self.lanes):
+                cell = self.buffer.pointer + self.place(0, vector * self.lanes, work.part)
+                cell.store(constant(0, self.lanes, "double"))
 
     def add(self, at: At, term: int, value: Vector) -> None:
-        cell = self._own(at.work) + (term * self.channels + at.channel)
-        cell.store(cell.load(at.lanes) + value)
+        cell = self.buffer.pointer + self.place(term, at.channel, at.work.part)
+        cell.store(cell.load(self.lanes) + value)
 
-    def total(self, work: Work, term: Int, channel: Int, lanes: int) -> Vector:
-        total = Variable(constant(0, lanes, "double"))
+    def total(self, work: Work, term: Int, channel: Int) -> Vector:
+        total = Variable(constant(0, self.lanes, "double"))
         for slot in loop(ceiling(work.batch, self.group_size.index) * self.bands.index):
-            total.add(
-                (self.buffer.pointer + ((slot * self.terms + term) * self.channels + channel)).load(lanes)
-            )
+            total.add((self.buffer.pointer + self.place(term, channel, slot)).load(self.lanes))
         return total.get()
 
 
@@ -132,29 +109,41 @@ class ChannelSums(Kernel):
         return self.partials.bands.value
 
     def emit(self, work: Work) -> None:
+        """Each patch of rows is added up a cache line of channels at a time, in registers."""
+        (height, width, channels), down, target = self.source.shape, self.source.period[0], current().target
+        lanes, rows = target.lanes_for(channels), count_of(height, down)
+        patch_rows = max(1, min(_PATCH_PIXELS, _PATCH_VALUES // channels) // (down * width))
+        at_once = min(2, LINE // lanes) if len(self.factors) < 4 else 1
         self.partials.clear(work)
-        for patch in _patches(work, self.partials.bands, self.source):
-            for corner in [patch.corners] if len(self.factors) < 4 else [[each] for each in patch.corners]:
-                self._add_up(_Patch(corner, patch.end_row, patch.first_row, patch.shape, patch.period))
+        for image in loop(work.images):
+            for patch in share(work.part, self.partials.bands.index, count_of(rows, patch_rows)):
+                first, end = patch * patch_rows, least((patch + 1) * patch_rows, rows)
+                for vector, count in pieces(target.vectors_for(channels), at_once):
+                    corners = [
+                        At(work, image, first * down, 0, (vector + n) * lanes, lanes) for n in range(count)
+                    ]
+                    self._add_up(
+                        corners, loop(first, end), (least(end * down, height) - first * down) * width
+                    )
 
-    def _add_up(self, patch: _Patch) -> None:
+    def _add_up(self, corners: list[At], rows: Iterator[Int], pixels: Int) -> None:
         # Several running sums for each channel, so that an addition need not wait for the one before.
-        strands = max(1, 8 // (len(self.factors) * len(patch.corners)))
-        zero = constant(0, patch.corners[0].lanes)
-        sums = [[[Variable(zero) for _ in range(strands)] for _ in self.factors] for _ in patch.corners]
-        for vector, column, at in patch.places(strands):
-            for term, value in zip(sums[vector], self._terms(at, patch.corners[vector]), strict=True):
-                term[column % strands].add(value)
-        for corner, terms in zip(patch.corners, sums, strict=True):
+        strands, zero = max(1, 8 // (len(self.factors) * len(corners))), constant(0, corners[0].lanes)
+        sums = [[[Variable(zero) for _ in range(strands)] for _ in self.factors] for _ in corners]
+        for y, x, length in _runs(self.source, rows, strands):
+            for column, (corner, terms) in product(range(length), zip(corners, sums, strict=True)):
+                for term, value in zip(terms, self._terms(corner.moved(y, x + column), corner), strict=True):
+                    term[column % strands].add(value)
+        for corner, terms in zip(corners, sums, strict=True):
             totals = [sum((each.get() for each in term[1:]), term[0].get()).to("double") for term in terms]
-            for number, total in enumerate(self._finished(totals, corner, patch)):
+            for number, total in enumerate(self._finished(totals, corner, pixels)):
                 self.partials.add(corner, number, total)
 
     def _terms(self, at: At, corner: At) -> list[Vector]:
         value = self.source.value(at)
         return [value * factor.value(at) if factor else value for factor in self.factors]
 
-    def _finished(self, totals: list[Vector], corner: At, patch: _Patch) -> list[Vector]:
+    def _finished(self, totals: list[Vector], corner: At, pixels: Int) -> list[Vector]:
         return totals
 
 
@@ -172,9 +161,8 @@ class Moments(ChannelSums):
         distance = self.source.value(at) - self.source.value(corner)
         return [distance, distance * distance]
 
-    def _finished(self, totals: list[Vector], corner: At, patch: _Patch) -> list[Vector]:
-        rows = least(patch.end_row * patch.period[0], patch.shape.height) - corner.y
-        count, shift = whole(rows * patch.shape.width).to("double"), self.source.value(corner).to("double")
+    def _finished(self, totals: list[Vector], corner: At, pixels: Int) -> list[Vector]:
+        count, shift = whole(pixels).to("double"), self.source.value(corner).to("double")
         first = totals[0] + count * shift
         return [first, totals[1] + shift * (totals[0] + first)]
 
@@ -191,5 +179,8 @@ class Totals(Kernel):
         return (self.target,)
 
     def emit(self, work: Work) -> None:
-        for offset, lanes in pieces(self.partials.terms * self.partials.channels, current().target.lanes):
-            (self.target.pointer + offset).store(self.partials.total(work, 0, offset, lanes))
+        for term in loop(self.partials.terms):
+            for channel in self.partials.vectors():
+                (self.target.pointer + self.partials.place(term, channel)).store(
+                    self.partials.total(work, term, channel)
+                )

@@ -1,10 +1,11 @@
 """From gradients to new weights. These kernels see flat arrays, and so serve any layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from convlet.engines.cpu.jit import functions
 from convlet.engines.cpu.jit.emitter import current
+from convlet.engines.cpu.jit.functions import maximum, minimum, sqrt
 from convlet.engines.cpu.jit.indices import Int, ceiling, least, loop, when
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant
@@ -103,17 +104,14 @@ class Clipping:
     squared_norms: Buffer | None = None
     count: Setting | None = None
 
-    def shrinkage(self) -> Vector:
+    def prepared(self) -> Callable[[Vector], Vector]:
+        if not (self.squared_norms and self.count):
+            return lambda gradient: minimum(maximum(gradient, -self.threshold), self.threshold)
         total = Variable(constant(0, 1, "double"))
-        if self.squared_norms and self.count:
-            for part in loop(self.count.index):
-                total.add((self.squared_norms.pointer + part).load(1))
-        return (self.threshold / functions.maximum(functions.sqrt(total.get()), self.threshold)).to("float")
-
-    def applied(self, gradient: Vector, shrinkage: Vector) -> Vector:
-        if self.squared_norms:
-            return gradient * shrinkage
-        return functions.minimum(functions.maximum(gradient, -self.threshold), self.threshold)
+        for part in loop(self.count.index):
+            total.add((self.squared_norms.pointer + part).load(1))
+        shrinkage = (self.threshold / maximum(sqrt(total.get()), self.threshold)).to("float")
+        return lambda gradient: gradient * shrinkage
 
 
 @dataclass(frozen=True)
@@ -124,21 +122,29 @@ class Descent:
     rates: Buffer
     broken: Buffer  # set to NaN by a weight that is not finite
 
-    def apply(self, work: Work, learnable: Learnable, offset: Int, gradient: Vector) -> Vector:
-        """Update one vector of weights from its decayed gradient. The result is NaN or zero, for `report`."""
-        lanes = gradient.lanes
+    def apply(
+        self,
+        work: Work,
+        learnable: Learnable,
+        gradients: Iterator[tuple[Int, Vector]],
+        lanes: int,
+        clipping: Clipping | None = None,
+    ) -> None:
+        """Decay, clip and update the weights at each offset."""
         rate = (self.rates.pointer + work.step).broadcast(lanes) * learnable.factors.pointer.broadcast(lanes)
-        cells = [memory.pointer + offset for memory in learnable.memories]
-        change, *memories = self.solver.step(functions, rate, gradient, *(cell.load(lanes) for cell in cells))
-        weights: Vector = (learnable.weights.pointer + offset).load(lanes) + change
-        for cell, value in zip(
-            [learnable.weights.pointer + offset, *cells], [weights, *memories], strict=True
-        ):
-            cell.store(value)
-        return weights - weights
-
-    def report(self, work: Work, health: Vector) -> None:
-        total = health.across_lanes(plus).shuffled([0])
+        clip, health = clipping.prepared() if clipping else None, Variable(constant(0, lanes))
+        for offset, raw in gradients:
+            gradient = learnable.decayed(raw, offset)
+            cells = [each.pointer + offset for each in (learnable.weights, *learnable.memories)]
+            weights, *memories = (cell.load(lanes) for cell in cells)
+            change, *memories = self.solver.step(
+                functions, rate, clip(gradient) if clip else gradient, *memories
+            )
+            weights += change
+            for cell, value in zip(cells, [weights, *memories], strict=True):
+                cell.store(value)
+            health.add(weights - weights)  # zero, or NaN
+        total = health.get().across_lanes(plus).shuffled([0])
         for _ in when((total.equals(0) ^ 1).lane(0)):
             (self.broken.pointer + work.step).store(total)
 
@@ -156,11 +162,7 @@ class Update(_Flat):
 
     def emit(self, work: Work) -> None:
         lanes = current().target.lanes
-        shrinkage = self.clipping.shrinkage() if self.clipping else constant(1, 1)
-        health = Variable(constant(0, lanes))
-        for offset in self._offsets(work, lanes):
-            gradient = self.learnable.decayed((self.gradient.pointer + offset).load(lanes), offset)
-            if self.clipping:
-                gradient = self.clipping.applied(gradient, shrinkage)
-            health.add(self.descent.apply(work, self.learnable, offset, gradient))
-        self.descent.report(work, health.get())
+        gradients = (
+            (offset, (self.gradient.pointer + offset).load(lanes)) for offset in self._offsets(work, lanes)
+        )
+        self.descent.apply(work, self.learnable, gradients, lanes, self.clipping)

@@ -9,6 +9,7 @@ from convlet.engines.cpu.kernels.expressions import PerChannel, Product
 from convlet.engines.cpu.kernels.images import Pixels, ReadImages
 from convlet.engines.cpu.kernels.sweeps import ChannelSums, Moments, Partials, Store
 from convlet.engines.cpu.kernels.tensor import Border, Expression, Tensor
+from convlet.engines.cpu.kernels.updates import Descent
 from convlet.engines.cpu.kernels.windows import WindowMax
 from convlet.engines.cpu.planner.weights import Packed, Weights
 from convlet.graph import Node
@@ -55,6 +56,9 @@ class Builder:
         self.learning: set[str] = set()  # the layers whose outputs need a gradient
         self.first_iteration = Setting()
         self.layer = ""
+        self.descent: Descent | None = None  # set where a kernel may update weights along with their gradient
+        self.updated: set[Packed] = set()  # by such kernels
+        self._changing = {each.values for each in weights.learning.values() if mode is Mode.LEARN}
         self._producers: dict[Expression, Callable[[Tensor, Expression], None]] = {}
 
     def run(
@@ -77,10 +81,10 @@ class Builder:
     def per_channel(self, node: Node, role: str) -> PerChannel:
         return PerChannel(node.shape, self.parameter(node, role).values)
 
-    def derive(self, source: Packed, key: Hashable, size: int, kernel: Callable[[Buffer], Kernel]) -> Buffer:
+    def derive(self, source: Buffer, key: Hashable, size: int, kernel: Callable[[Buffer], Kernel]) -> Buffer:
         """A buffer that a kernel computes from weights: in every step if they learn, else beforehand."""
-        changing = source.learns and self.mode is Mode.LEARN
-        buffer = Buffer(size) if changing else self.weights.derived((source, key), size)
+        changing = source.root.array is None or source.root in self._changing
+        buffer = Buffer(size) if changing else self.weights.derived((source.root, source.offset, key), size)
         operation = Operation(kernel(buffer), self.layer, together=True, strip=1, group=1, multiplications=0)
         (self.operations if changing else self.preparations).append(operation)
         return buffer
@@ -170,15 +174,18 @@ class Builder:
         self.run(ChannelSums(partials, source, factors))
         return partials
 
-    def moments(self, source: Tensor) -> Partials:
+    def moments(self, source: Expression) -> Partials:
         partials = self._partials(source.shape, 2)
         self.run(Moments(partials, source))
         return partials
 
     def _partials(self, shape: Shape, terms: int) -> Partials:
         channels, bands = self.target.padded(shape.channels), self.bands(shape.size // 16384)
-        buffer = Buffer(bands.value * terms * channels, "group", "double")
-        return Partials(buffer, terms, channels, bands, GroupSize(of=buffer))
+        buffer, lanes = (
+            Buffer(bands.value * terms * channels, "group", "double"),
+            self.target.lanes_for(channels),
+        )
+        return Partials(buffer, terms, Setting(channels), lanes, bands, GroupSize(of=buffer))
 
 
 def _unaliased(stride: int) -> int:

@@ -2,9 +2,16 @@
 
 from convlet.engines.cpu.jit.functions import exp, log
 from convlet.engines.cpu.jit.vectors import Vector, where
-from convlet.engines.cpu.kernels import batch_norm
-from convlet.engines.cpu.kernels.base import Buffer
-from convlet.engines.cpu.kernels.batch_norm import BatchStatistics, Gain, NormalizationGradients
+from convlet.engines.cpu.kernels.base import Buffer, Setting
+from convlet.engines.cpu.kernels.batch_norm import (
+    BatchStatistics,
+    Gain,
+    NormalizationGradients,
+    Statistics,
+    centred,
+    input_gradient,
+    normalized,
+)
 from convlet.engines.cpu.kernels.expressions import ChannelWindow, PerChannel, formula, times
 from convlet.engines.cpu.kernels.tensor import Expression
 from convlet.engines.cpu.planner.builder import Builder, Flow, Mode
@@ -22,44 +29,50 @@ def batch_normalization(builder: Builder, node: Node, source: Expression, pool: 
 
     It then needs no statistics and finds its input in cache, and most other passes shrink with it.
     """
-    assert isinstance(node.layer, BatchNormalization)
-    epsilon, channels = node.layer.epsilon, builder.target.padded(node.shape.channels)
-    pixels, measured = node.shape.height * node.shape.width, uses_batch_statistics(node.layer, builder.mode)
+    measured = uses_batch_statistics(node.layer, builder.mode)
+    source = builder.stored(source) if measured else source
+    statistics = _statistics(builder, node, source if measured else None)
     scale, offset = builder.parameter(node, "scale"), builder.parameter(node, "offset")
-    if measured:
-        source = builder.stored(source)
-        mean, variance, gain = Buffer(channels), Buffer(channels), Buffer(channels)
-        running = builder.weights.running_moments(node)
-        builder.run(BatchStatistics(mean, variance, running, builder.moments(source), pixels), together=True)
-        builder.run(Gain(gain, scale.values, variance, epsilon, channels), together=True)
-    else:
-        mean, variance = (
-            builder.parameter(node, role).values for role in ("trained_mean", "trained_variance")
-        )
-        gain = builder.derive(
-            scale, "gain", channels, lambda into: Gain(into, scale.values, variance, epsilon, channels)
-        )
+    mean, gain = PerChannel(node.shape, statistics.mean), PerChannel(node.shape, statistics.gain)
     picked = _extremes(builder, node, pool, source) if pool else Flow(source, lambda gradient: [gradient])
 
-    def per_channel(*buffers: Buffer) -> list[Expression]:
-        return [PerChannel(node.shape, buffer) for buffer in buffers]
-
     def backward(gradient: Expression) -> list[Expression]:
-        slope, shift = Buffer(channels), Buffer(channels)
+        slope, shift = (PerChannel(node.shape, Buffer(scale.size)) for _ in range(2))
         if measured or scale.learns or offset.learns:
             gradient = builder.bounded(gradient)
-            sums = builder.sums(gradient, None, formula(batch_norm.centred, picked.value, *per_channel(mean)))
-            outputs = offset.gradient, scale.gradient, slope, shift
-            builder.run(NormalizationGradients(*outputs, sums, variance, epsilon, pixels), together=True)
+            sums = builder.sums(gradient, None, formula(centred, picked.value, mean))
+            outputs = offset.gradient, scale.gradient, slope.buffer, shift.buffer
+            builder.run(NormalizationGradients(*outputs, sums, _pixels(node), statistics), together=True)
         (gradient,) = picked.backward(gradient)
         if not measured:
-            return [formula(times, gradient, *per_channel(gain))]
-        deviation = formula(batch_norm.centred, source, *per_channel(mean))
-        return [formula(batch_norm.input_gradient, gradient, deviation, *per_channel(gain, slope, shift))]
+            return [formula(times, gradient, gain)]
+        return [formula(input_gradient, gradient, formula(centred, source, mean), gain, slope, shift)]
 
-    return Flow(
-        formula(batch_norm.normalized, picked.value, *per_channel(mean, gain, offset.values)), backward
-    )
+    return Flow(formula(normalized, picked.value, mean, gain, builder.per_channel(node, "offset")), backward)
+
+
+def _statistics(builder: Builder, node: Node, batch: Expression | None) -> Statistics:
+    """Those of the batch, or else the trained ones."""
+    assert isinstance(node.layer, BatchNormalization)
+    scale, epsilon = builder.parameter(node, "scale"), node.layer.epsilon
+    sizes = Setting(scale.packing.vectors), scale.packing.lanes
+    if batch:
+        statistics = Statistics(
+            Buffer(scale.size), Buffer(scale.size), Buffer(scale.size), scale.values, epsilon
+        )
+        moments, running = builder.moments(batch), builder.weights.running_moments(node)
+        builder.run(BatchStatistics(statistics, *sizes, moments, _pixels(node), running), together=True)
+        return statistics
+
+    def trained(gain: Buffer) -> Statistics:
+        mean, variance = (builder.parameter(node, f"trained_{name}").values for name in ("mean", "variance"))
+        return Statistics(mean, variance, gain, scale.values, epsilon)
+
+    return trained(builder.derive(scale.values, "gain", scale.size, lambda gain: Gain(trained(gain), *sizes)))
+
+
+def _pixels(node: Node) -> Setting:
+    return Setting(node.shape.height * node.shape.width)
 
 
 def _signed(x: Vector, scale: Vector) -> Vector:

@@ -10,7 +10,7 @@ from convlet.engines.cpu.kernels import warp
 from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting
 from convlet.engines.cpu.kernels.images import Pixels, Rows
 from convlet.engines.cpu.kernels.losses import CrossEntropy, HalfSquaredError, Probabilities
-from convlet.engines.cpu.kernels.tensor import Tensor
+from convlet.engines.cpu.kernels.tensor import Expression, Tensor
 from convlet.engines.cpu.kernels.updates import Clipping, Descent, SquaredNorm, Update, chunks_in
 from convlet.engines.cpu.planner.builder import Builder, Mode
 from convlet.engines.cpu.planner.passes import Passes
@@ -52,13 +52,24 @@ def measurement(weights: Weights, batch: int, pixel_kind: str) -> Plan:
 
 def training(weights: Weights, batch: int, pixel_kind: str, update: bool = True) -> Plan:
     """Ports: images, targets, order, results; changes for an augmenter; rates and broken for the update."""
-    plan, graph, recipe = Plan(Builder(weights, batch, Mode.LEARN)), weights.graph, weights.recipe
-    builder, pixels = plan.builder, _pixels(weights, _ordered(plan, pixel_kind))
-    passes = Passes(
-        builder, graph, _augmented(plan, pixels, recipe.augmenter) if recipe.augmenter else pixels
-    )
+    plan, recipe = Plan(Builder(weights, batch, Mode.LEARN)), weights.recipe
+    pixels = _pixels(weights, _ordered(plan, pixel_kind))
+    if recipe.augmenter:
+        pixels = _augmented(plan, pixels, recipe.augmenter)
+    descent = Descent(recipe.solver, *(plan.port(name, Buffer(0, "job")) for name in ("rates", "broken")))
+    if update and recipe.gradient_threshold is None:
+        plan.builder.descent = descent
+    passes = Passes(plan.builder, weights.graph, pixels)
+    passes.backward(_loss_gradient(plan, passes.value))
+    if update:
+        _update(plan.builder, descent)
+    return plan
+
+
+def _loss_gradient(plan: Plan, value: Expression) -> Tensor:
+    builder, graph, recipe = plan.builder, plan.builder.weights.graph, plan.builder.weights.recipe
     builder.layer = graph.output.name
-    outputs, results = builder.flattened(passes.value), plan.port("results", Buffer(2, "row"))
+    outputs, results = builder.flattened(value), plan.port("results", Buffer(2, "row"))
     gradient = builder.tensor(outputs.shape)
     if graph.task == "classification":
         class_weights = holding(recipe.class_weights or np.ones(outputs.shape.channels))
@@ -67,12 +78,7 @@ def training(weights: Weights, batch: int, pixel_kind: str, update: bool = True)
     else:
         responses = plan.port("targets", Buffer(builder.target.padded(outputs.shape.channels), "row"))
         builder.run(HalfSquaredError(gradient, results, outputs, responses))
-    passes.backward(
-        gradient if outputs.shape == passes.value.shape else gradient.reshaped(passes.value.shape)
-    )
-    if update:
-        _update(plan)
-    return plan
+    return gradient if outputs.shape == value.shape else gradient.reshaped(value.shape)
 
 
 def _ordered(plan: Plan, kind: str) -> Rows:
@@ -96,14 +102,15 @@ def _augmented(plan: Plan, pixels: Pixels, augmenter: ImageAugmenter) -> Pixels:
     return replace(pixels, images=Rows(warped), pixel_scale=1.0)
 
 
-def _update(plan: Plan) -> None:
-    builder, weights = plan.builder, plan.builder.weights
-    rates, broken = (plan.port(name, Buffer(0, "job")) for name in ("rates", "broken"))
-    descent, clippings = Descent(weights.recipe.solver, rates, broken), _clippings(builder)
-    for key, packed in weights.learning.items():
-        builder.layer = key.rpartition(".")[0]
-        kernel = Update(Setting(packed.size), packed.learnable, packed.gradient, descent, clippings.get(key))
-        builder.run(kernel, together=True)
+def _update(builder: Builder, descent: Descent) -> None:
+    clippings = _clippings(builder)
+    for key, packed in builder.weights.learning.items():
+        if packed not in builder.updated:
+            builder.layer = key.rpartition(".")[0]
+            kernel = Update(
+                Setting(packed.size), packed.learnable, packed.gradient, descent, clippings.get(key)
+            )
+            builder.run(kernel, together=True)
 
 
 def _clippings(builder: Builder) -> dict[str, Clipping]:

@@ -39,7 +39,8 @@ class Program:
         calls = [
             Call(
                 address_of(kernel.description, kernel.generate, target),
-                *ends[n : n + 2],
+                ends[n],
+                ends[n + 1],
                 kernel.parts(strips[n]),
             )
             for n, kernel in enumerate(kernels)
@@ -58,7 +59,7 @@ class Program:
         self._tables = [np.array(table, np.int64) for table in rows]
         job = Job(0, *(table.ctypes.data for table in self._tables), len(stages), 0, 0, 0)  # type: ignore[call-arg]
         self._job = (ctypes.c_int64 * len(job))(*job)
-        self._bases = memoryview(self._tables[3].reshape(-1))
+        self._bases = self._tables[3].reshape(-1).data
         self._cells: dict[Buffer | Setting, list[int]] = {}
         for row, argument in enumerate(arguments):
             self._cells.setdefault(argument, []).append(row * len(Argument._fields))

@@ -101,8 +101,9 @@ class Packed:
             self.values, tuple(lasting(self.size) for _ in self.recipe.solver.memories), holding(factors)
         )
 
-    def filters(self, buffer: Buffer, group: int) -> Filters:
-        return Filters(self.packing, buffer.shifted(group * self.packing.size))
+    def filters(self, group: int, buffer: Buffer | None = None) -> Filters:
+        """One group of the values, or of another buffer of their layout."""
+        return Filters(self.packing, (buffer or self.values).shifted(group * self.packing.size))
 
     def write(self, buffer: Buffer, array: Floats) -> None:
         matrix = array.T if self.transposed else array.reshape(self.packing.rows, -1)

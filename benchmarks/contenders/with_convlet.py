@@ -1,0 +1,46 @@
+"""Through the public names, so shuffling, normalizing and keeping the history are all in the time."""
+
+from workloads import CLASSES, RATE
+
+import convlet as cl
+from contenders import timer
+
+
+def _train(work, threads, iterations, **more):
+    options = cl.TrainingOptions(
+        work.solver,
+        initial_learn_rate=RATE,
+        l2_regularization=work.decay,
+        mini_batch_size=work.batch,
+        max_iterations=iterations,
+        threads=threads,
+        verbose=False,
+        **more,
+    )
+    return cl.train_network(work.examples(max(2 * work.batch, CLASSES)), work.layers, options)
+
+
+def training(work, mode, threads):
+    more = {}
+    if mode == "augmented":
+        more["augmenter"] = cl.ImageAugmenter(
+            rand_rotation=(-10, 10), rand_x_translation=(-2, 2), rand_contrast=(0.8, 1.2)
+        )
+
+    def seconds_each(count):
+        """From the end of the first iteration to the end of the last."""
+        times = []
+
+        def note(info):
+            if info.state == "iteration":
+                times.append(info.time_since_start)
+
+        _train(work, threads, count + 1, output_fcn=note, **more)
+        return (times[-1] - times[0]) / count
+
+    return seconds_each
+
+
+def prediction(work, mode, threads):
+    net, (images, _) = _train(work, threads, 1), work.examples(work.batch)
+    return timer(lambda: net.predict(images))

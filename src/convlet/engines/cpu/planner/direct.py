@@ -1,0 +1,146 @@
+"""Blocks a direct convolution for the cache and for the threads."""
+
+from dataclasses import dataclass
+
+from convlet.engines.cpu.jit.target import Target
+from convlet.engines.cpu.kernels.base import Buffer, GroupSize, Setting, count_of
+from convlet.engines.cpu.kernels.direct import (
+    Blocks,
+    DirectConvolution,
+    DirectUpdate,
+    DirectWeightGradient,
+    Patches,
+)
+from convlet.engines.cpu.kernels.filters import Filters, Mirror, Mirrored, MirroredInPassing
+from convlet.engines.cpu.kernels.multiply import best_tile
+from convlet.engines.cpu.kernels.tensor import Border, Expression, Tensor
+from convlet.engines.cpu.kernels.updates import AddGroups
+from convlet.engines.cpu.kernels.windows import border_read
+from convlet.engines.cpu.planner.builder import Builder
+from convlet.engines.cpu.planner.weights import Packed
+from convlet.layers.geometry import Shape, Window
+
+# In floats: half of what a modest core has, so that one plan suits most processors.
+FIRST_CACHE = 4096
+SECOND_CACHE = 65536
+
+_PART_MULTIPLICATIONS = 2**19  # about ten microseconds
+_FULL_TILES = 48  # pixels; with fewer, reading the filters takes longer than using them
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The convolution of one group of channels, and the plain way to compute it."""
+
+    source: Shape
+    result: Shape
+    window: Window
+
+    @property
+    def pixels(self) -> int:
+        return self.result.height * self.result.width
+
+    @property
+    def source_border(self) -> Border:
+        return border_read(self.window, self.source, self.result)
+
+    @property
+    def gradient_border(self) -> Border:
+        return Border()
+
+    @property
+    def multiplications(self) -> int:
+        return self.result.size * self.window.taps * self.source.channels
+
+    def cycles(self, target: Target, images: int) -> float:
+        """An estimate for one image among so many, fitted to kernels timed on AVX2."""
+        steps = self.window.taps * self.source.channels
+        return self.pixels * target.vectors_for(self.result.channels) * (0.53 * steps + 2)
+
+    def convolve(
+        self,
+        builder: Builder,
+        source: Tensor,
+        filters: Filters | Mirrored,
+        target: Tensor,
+        finish: Expression,
+    ) -> None:
+        packing, (height, width, _), patches = filters.packing, self.result, Patches(source, self.window)
+        strip, steps = builder.images_for(_FULL_TILES, self.pixels), patches.lines * patches.line_length
+        together = strip * self.pixels < _FULL_TILES and packing.size > SECOND_CACHE
+        lines = (builder.batch if together else strip) * height
+        tile, panel = (
+            best_tile(builder.target, packing.panel_vectors, lines, width, steps),
+            steps * packing.panel_width,
+        )
+        room = FIRST_CACHE if 2 * panel <= FIRST_CACHE else SECOND_CACHE // 2
+        read = self.source.channels * self.window.down.stride * self.window.across.stride
+        pixels = even_size(lines * width, min(max(room // read, _FULL_TILES), 512))
+        if isinstance(filters, Mirrored) and together and lines * width <= 256:
+            # Few pixels use each weight, so a pass of its own to mirror them would cost as much again.
+            pixels, panels = lines * width, MirroredInPassing(filters, Buffer(panel, "thread"))
+        else:
+            panels = in_memory(builder, filters)  # type: ignore[assignment]
+        counts = count_of(pixels, tile.rows), count_of(_PART_MULTIPLICATIONS, pixels * panel)
+        kernel = DirectConvolution(target, finish, patches, panels, Blocks(tile, *map(Setting, counts)))
+        builder.run(kernel, together=together, strip=strip, multiplications=self.multiplications)
+        builder.note("direct")
+
+    def weight_gradient(
+        self, builder: Builder, source: Tensor, gradient: Tensor, weights: Packed, group: int
+    ) -> None:
+        packing, patches, (height, width, _) = weights.packing, Patches(source, self.window), self.result
+        images = builder.images_for(256, self.pixels)
+        together = too_large_to_repeat(packing.size, builder.batch // images, images * self.pixels)
+        stack, rows = max(1, 192 // self.pixels), min(max(1, 192 // width), height)
+        steps = min(stack, builder.batch if together else images) * rows * width
+        tile = best_tile(builder.target, packing.panel_vectors, patches.lines, patches.line_length, steps)
+        blocks = Blocks(tile, Setting(count_of(256, tile.rows)), Setting(count_of(64, packing.panel_width)))
+        kernel: DirectWeightGradient
+        if together and builder.descent and weights.groups == 1 and self.pixels == 1:
+            blocks = Blocks(tile, Setting(count_of(512, tile.rows)), Setting(1))
+            sums = Buffer(blocks.tiles.value * tile.rows * packing.panel_width, "thread")
+            parts = Filters(packing, sums), patches, gradient, blocks, stack, rows, Setting(1)
+            kernel = DirectUpdate(*parts, weights.learnable, builder.descent)
+            builder.updated.add(weights)
+        else:
+            bands = Setting(1) if together else builder.bands(min(self.pixels // 1024, height // rows))
+            total = weights.filters(group, weights.gradient).buffer
+            sums = total if together else Buffer(bands.value * packing.size, "group")
+            kernel = DirectWeightGradient(
+                Filters(packing, sums), patches, gradient, blocks, stack, rows, bands
+            )
+        builder.run(
+            kernel,
+            together=together,
+            strip=min(stack, images),
+            group=images,
+            multiplications=self.multiplications,
+        )
+        if not together:
+            add_groups(builder, total, sums, bands)
+
+
+def in_memory(builder: Builder, filters: Filters | Mirrored) -> Filters:
+    if isinstance(filters, Filters):
+        return filters
+    key = ("mirrored", filters.last_row.value, filters.last_column.value)
+    buffer = builder.derive(
+        filters.source.buffer, key, filters.packing.size, lambda into: Mirror(into, filters)
+    )
+    return Filters(filters.packing, buffer)
+
+
+def even_size(total: int, wanted: int) -> int:
+    """The size, near the one wanted, of equal pieces."""
+    return count_of(total, max(1, round(total / wanted)))
+
+
+def too_large_to_repeat(size: int, groups: int, steps: int) -> bool:
+    """Whether sums of this size for each group, of `steps` products each, cost more than they save."""
+    return size * groups > 2**23 or (steps < 96 and size > 4 * FIRST_CACHE)
+
+
+def add_groups(builder: Builder, target: Buffer, sums: Buffer, bands: Setting) -> None:
+    size = Setting(sums.size // bands.value)
+    builder.run(AddGroups(target, sums, size, bands, GroupSize(of=sums)), together=True)

@@ -1,0 +1,75 @@
+"""Carries a gradient back through a convolution of any stride, by convolutions of stride 1."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import gcd
+
+from convlet.engines.cpu.kernels.base import Setting
+from convlet.engines.cpu.kernels.expressions import Product, Zeros
+from convlet.engines.cpu.kernels.filters import Filters, Mirrored, Packing
+from convlet.engines.cpu.kernels.tensor import Border, Tensor
+from convlet.engines.cpu.planner.algorithms import choose
+from convlet.engines.cpu.planner.builder import Builder
+from convlet.engines.cpu.planner.direct import Direct
+from convlet.layers.geometry import Shape, Slide, Window
+
+
+@dataclass(frozen=True)
+class _Along:
+    """A phase on one axis: its places, its taps, and the slide over the gradient that takes them last first."""
+
+    places: range
+    taps: range
+    slide: Slide
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The source pixels that lie alike between strides, and so meet the same taps."""
+
+    down: _Along
+    across: _Along
+    algorithm: Direct | None  # None where no tap meets them
+
+    @property
+    def border(self) -> Border:
+        """What the gradient needs."""
+        return self.algorithm.source_border if self.algorithm else Border()
+
+    def plan(self, builder: Builder, gradient: Tensor, filters: Filters, result: Tensor) -> None:
+        target = result.pixels(self.down.places, self.across.places)
+        if not self.algorithm:
+            builder.store(target, Zeros(target.shape))
+            return
+        rows, columns, channels = self.down.taps, self.across.taps, gradient.shape.channels
+        packing = Packing.of(builder.target, len(rows), len(columns), channels, target.shape.channels)
+        mirrored = Mirrored(
+            packing, filters, Setting(rows[-1]), Setting(columns[-1]), rows.step, columns.step
+        )
+        self.algorithm.convolve(builder, gradient, mirrored, target, Product(target.shape))
+
+
+def phases_of(builder: Builder, forward: Direct) -> list[Phase]:
+    phases, (height, width, channels) = [], forward.source
+    for down, across in product(_along(forward.window.down, height), _along(forward.window.across, width)):
+        shape, window = (
+            Shape(len(down.places), len(across.places), channels),
+            Window(down.slide, across.slide),
+        )
+        phases.append(
+            Phase(down, across, choose(builder, forward.result, shape, window) if window.taps else None)
+        )
+    return phases
+
+
+def _along(slide: Slide, size: int) -> Iterator[_Along]:
+    common = gcd(slide.stride, slide.dilation)
+    for phase in range(min(slide.stride, size)):
+        reach = phase + slide.before
+        meeting = [tap for tap in range(slide.taps) if (reach - tap * slide.dilation) % slide.stride == 0]
+        taps = range(meeting[0], slide.taps, slide.stride // common) if meeting else range(0)
+        before = (taps[-1] * slide.dilation - reach) // slide.stride if taps else 0
+        yield _Along(
+            range(phase, size, slide.stride), taps, Slide(len(taps), 1, slide.dilation // common, before)
+        )

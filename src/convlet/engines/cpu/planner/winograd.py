@@ -1,0 +1,178 @@
+"""Blocks a Winograd convolution for the cache and for the threads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from convlet.engines.cpu.jit.target import Target
+from convlet.engines.cpu.kernels import winograd as kernels
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting, count_of, round_up
+from convlet.engines.cpu.kernels.filters import Filters, Mirrored, Packing
+from convlet.engines.cpu.kernels.multiply import best_rows
+from convlet.engines.cpu.kernels.spectra import (
+    SCRATCH_SIZE,
+    Analysis,
+    Correlation,
+    FilterSpectrum,
+    Mixing,
+    Spectrum,
+    Synthesis,
+    Tiling,
+)
+from convlet.engines.cpu.kernels.tensor import Border, Expression, Tensor
+from convlet.engines.cpu.kernels.transforms import Transform
+from convlet.engines.cpu.kernels.windows import border_read
+from convlet.engines.cpu.planner.builder import Builder
+from convlet.engines.cpu.planner.direct import (
+    SECOND_CACHE,
+    Direct,
+    add_groups,
+    even_size,
+    in_memory,
+    too_large_to_repeat,
+)
+from convlet.engines.cpu.planner.weights import Packed
+from convlet.layers.geometry import Shape
+
+
+@dataclass(frozen=True)
+class Winograd(Direct):
+    down: Transform
+    across: Transform
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
+
+    @cached_property
+    def covered(self) -> Shape:
+        """The result, rounded up to whole tiles."""
+        height, width, channels = self.result
+        return Shape(round_up(height, self.down.outputs), round_up(width, self.across.outputs), channels)
+
+    @property
+    def tiles(self) -> int:
+        return self.covered.height // self.down.outputs * self.covered.width // self.across.outputs
+
+    @property
+    def source_border(self) -> Border:
+        return border_read(self.window, self.source, self.covered)
+
+    @property
+    def gradient_border(self) -> Border:
+        return Border(0, self.covered.height - self.result.height, 0, self.covered.width - self.result.width)
+
+    @property
+    def multiplications(self) -> int:
+        return self.tiles * self.points * self.source.channels * self.result.channels
+
+    def cycles(self, target: Target, images: int) -> float:
+        inputs, outputs = target.vectors_for(self.source.channels), target.vectors_for(self.result.channels)
+        products = self.source.channels * outputs
+        point = 0.53 * products + 3.6 * inputs + 2.8 * outputs  # transforms wait on the second cache
+        return self.points * (self.tiles * point + 8 * products / images)
+
+    def convolve(
+        self,
+        builder: Builder,
+        source: Tensor,
+        filters: Filters | Mirrored,
+        target: Tensor,
+        finish: Expression,
+    ) -> None:
+        tiling, (packing, size), taps = (
+            self._tiling(),
+            self._filter_spectrum(builder),
+            in_memory(builder, filters),
+        )
+        name = f"Winograd {self.down.outputs}x{self.across.outputs}"
+        buffer = builder.derive(
+            taps.buffer,
+            name,
+            size,
+            lambda into: kernels.FilterTransform(tiling, FilterSpectrum(packing, into), taps),
+        )
+        strip = builder.images_for(24, self.tiles)
+        together = size > 16 * SECOND_CACHE or (size > SECOND_CACHE and strip * self.tiles < 16)
+        tiles = (builder.batch if together else strip) * self.tiles
+        block = even_size(
+            tiles, 96 if together else self._fitting(builder, 24 if size > SECOND_CACHE else 12)
+        )
+        rows = best_rows(builder.target, packing.panel_vectors, block)
+        block = round_up(block, rows)
+        inputs, outputs = self._spectra(builder, round_up(tiles, block) if together else block, together)
+        analysis = Analysis(tiling, inputs, source, self.window.padding[::2])
+        mixing = Mixing(outputs, inputs, FilterSpectrum(packing, buffer), rows)
+        synthesis = Synthesis(tiling, outputs, target, finish)
+        if together:
+            builder.run(kernels.BatchTransform(analysis))
+            self._batch_product(builder, mixing, tiling, block)
+            builder.run(kernels.BatchTransform(synthesis))
+        else:
+            kernel = kernels.WinogradConvolution(analysis, mixing, synthesis, block)
+            builder.run(kernel, strip=strip, multiplications=self.multiplications)
+        builder.note(name)
+
+    def weight_gradient(
+        self, builder: Builder, source: Tensor, gradient: Tensor, weights: Packed, group: int
+    ) -> None:
+        tiling, (packing, size) = self._tiling(), self._filter_spectrum(builder)
+        strip, images = builder.images_for(32, self.tiles), builder.images_for(256, self.tiles)
+        # Beside the transforms, sums for each group cost less than they would in a direct convolution.
+        repeated = builder.batch // images, 4 * strip * self.tiles
+        together = size > 4 * SECOND_CACHE or too_large_to_repeat(size, *repeated)
+        tiles = (builder.batch if together else strip) * self.tiles
+        block = even_size(tiles, 128 if together else self._fitting(builder, 32))
+        inputs, outputs = self._spectra(builder, tiles if together else block, together)
+        analyses = (
+            Analysis(tiling, inputs, source, self.window.padding[::2]),
+            Analysis(tiling, outputs, gradient),
+        )
+        bands, total = builder.bands(self.tiles // 256), Buffer(size)
+        sums = total if together else Buffer(bands.value * size, "group")
+        rows = best_rows(builder.target, packing.panel_vectors, packing.channels)
+        correlation = Correlation(FilterSpectrum(packing, sums), inputs, outputs, rows)
+        if together:
+            for analysis in analyses:
+                builder.run(kernels.BatchTransform(analysis))
+            self._batch_product(builder, correlation, tiling, block)
+        else:
+            kernel = kernels.WinogradWeightGradient(*analyses, correlation, block, bands)
+            builder.run(kernel, strip=strip, group=images, multiplications=self.multiplications)
+            add_groups(builder, total, sums, bands)
+        taps = weights.filters(group, weights.gradient)
+        builder.run(
+            kernels.FilterTransform(tiling, FilterSpectrum(packing, total), taps, backward=True),
+            together=True,
+        )
+
+    def _tiling(self) -> Tiling:
+        return Tiling(self.result, self.down, self.across, Buffer(SCRATCH_SIZE, "thread"))
+
+    def _filter_spectrum(self, builder: Builder) -> tuple[Packing, int]:
+        """The packing at one point, and the size of all points."""
+        packing = Packing.of(builder.target, 1, 1, self.source.channels, self.result.channels)
+        return packing, self.points * FilterSpectrum.point_size(packing)
+
+    def _fitting(self, builder: Builder, fewest: int) -> int:
+        """How many tiles fit in cache."""
+        channels = builder.target.padded(self.source.channels) + builder.target.padded(self.result.channels)
+        return min(max(SECOND_CACHE // (self.points * channels), fewest), 64)
+
+    def _spectra(self, builder: Builder, tiles: int, together: bool) -> list[Spectrum]:
+        """Room for the transforms of this many tiles of the source, and of the result."""
+        spectra = []
+        for channels in (self.source.channels, self.result.channels):
+            padded = builder.target.padded(channels)
+            tile_size = padded if padded % 64 else padded + LINE
+            point_size = (count_of(tiles * tile_size, LINE) | 1) * LINE
+            buffer = Buffer(self.points * point_size, "batch" if together else "thread")
+            spectra.append(Spectrum(buffer, tile_size, Setting(point_size) if together else point_size))
+        return spectra
+
+    def _batch_product(
+        self, builder: Builder, step: Mixing | Correlation, tiling: Tiling, block: int
+    ) -> None:
+        packing = step.filters.packing
+        panels = max(1, SECOND_CACHE // 2 // (packing.channels * packing.panel_width))
+        kernel = kernels.BatchProduct(step, tiling, block, panels)
+        builder.run(kernel, together=True, multiplications=self.multiplications)

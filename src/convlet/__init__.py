@@ -11,6 +11,7 @@ from convlet.errors import (
     LayerError,
     ModelFileError,
     OptionError,
+    ScriptError,
     TrainingError,
 )
 from convlet.layers import *  # noqa: F403
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from convlet.augmenter import ImageAugmenter
     from convlet.data import ImageDatastore
     from convlet.history import History
+    from convlet.matlab import MatlabScript, read_matlab_script
     from convlet.network import Network, analyze_network, load, pretrained, train_network
     from convlet.teaching import feature_maps
     from convlet.training.options import TrainingOptions
@@ -34,6 +36,7 @@ _HOMES = {
     "History": "history",
     "ImageAugmenter": "augmenter",
     "ImageDatastore": "data",
+    "MatlabScript": "matlab",
     "Network": "network",
     "RegressionEvaluation": "analysis.evaluation",
     "Result": "analysis.results",
@@ -44,6 +47,7 @@ _HOMES = {
     "feature_maps": "teaching",
     "load": "network",
     "pretrained": "network",
+    "read_matlab_script": "matlab",
     "train_network": "network",
 }
 
@@ -56,11 +60,13 @@ __all__ = [
     "ImageAugmenter",
     "ImageDatastore",
     "LayerError",
+    "MatlabScript",
     "ModelFileError",
     "Network",
     "OptionError",
     "RegressionEvaluation",
     "Result",
+    "ScriptError",
     "TrainingError",
     "TrainingInfo",
     "TrainingOptions",
@@ -71,6 +77,7 @@ __all__ = [
     "filters",
     "load",
     "pretrained",
+    "read_matlab_script",
     "train_network",
 ]
 __all__ += _layer_names

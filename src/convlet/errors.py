@@ -23,6 +23,10 @@ class ModelFileError(ConvletError):
     """A model file or checkpoint cannot be read or written."""
 
 
+class ScriptError(ConvletError):
+    """A MATLAB script cannot be read, or asks for something that Convlet cannot do."""
+
+
 class EngineError(ConvletError):
     """This machine cannot run the network."""
 

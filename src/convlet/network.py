@@ -34,6 +34,7 @@ from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 
 _ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
+_MAT_OPTIONS = ("variable", "pixel_scale", "classes")
 
 
 class Network:
@@ -235,10 +236,11 @@ def train_network(
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None, **stated: Any) -> Network:
-    """Open a saved network, a checkpoint or an ONNX file. Nothing in the file is run as code.
+    """Open a saved network, a checkpoint, an ONNX file or a .mat file. Nothing in the file is run as code.
 
     For an ONNX file from another program, state what it leaves out: `pixel_scale`, `mean`,
-    `standard_deviation`, `input_size`, `classes` or `task`.
+    `standard_deviation`, `input_size`, `classes` or `task`. For one of MATLAB's networks: `variable`,
+    `pixel_scale` or `classes`.
     """
     path = _path(path)
     if path.suffix.lower() == ".onnx":
@@ -247,6 +249,12 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, **stated: 
         for name in stated.keys() - _ONNX_OPTIONS:
             raise OptionError(f"load has no option {name!r}. {suggestion(name, _ONNX_OPTIONS)}")
         return Network(read_onnx(path, report=say, **stated), threads=threads)
+    if path.suffix.lower() == ".mat":
+        from convlet.formats.matlab import read_mat
+
+        for name in stated.keys() - _MAT_OPTIONS:
+            raise OptionError(f"load has no option {name!r} for MATLAB. {suggestion(name, _MAT_OPTIONS)}")
+        return Network(read_mat(path, **stated), threads=threads)
     if stated:
         raise OptionError(f"{path} holds its own preparation and classes. Leave out {min(stated)}=.")
     contents = native.read(path)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from convlet.cli.matlab import convert
 from convlet.cli.results import classify, evaluate, export, summary
 from convlet.cli.training import demo, train
 from convlet.errors import ConvletError
@@ -18,7 +19,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-_COMMANDS: list[Callable[..., int | None]] = [demo, train, classify, evaluate, summary, export]
+_COMMANDS: list[Callable[..., int | None]] = [demo, train, classify, evaluate, summary, export, convert]
 for position, command in enumerate(_COMMANDS):
     app.command(sort_key=position)(command)
 

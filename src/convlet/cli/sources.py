@@ -1,4 +1,4 @@
-"""What a NETWORK argument can be: a built-in or pretrained name, a Python file, or a saved model."""
+"""What a NETWORK argument can be: a built-in or pretrained name, a script, or a saved model."""
 
 import runpy
 import traceback
@@ -6,15 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import convlet as cl
 from convlet import Layer, Network, TrainingOptions, load, pretrained
 from convlet.architectures import BUILT_IN
 from convlet.checks import suggestion
+from convlet.cli.matlab import is_script, open_script
 from convlet.errors import OptionError
 from convlet.formats.pretrained import NAMES as PRETRAINED
 
 HELP = (
     f"A built-in network ({', '.join(BUILT_IN)}), a pretrained one ({', '.join(PRETRAINED)}), "
-    "a FILE.py that defines `layers` and optionally `options`, or a saved model."
+    "a FILE.py that defines `layers` and optionally `options`, a MATLAB FILE.m, or a saved model."
 )
 Size = tuple[int, int, int]
 
@@ -22,10 +24,14 @@ Size = tuple[int, int, int]
 class Source(NamedTuple):
     layers: list[Layer] | Network
     options: TrainingOptions = TrainingOptions()
+    matlab: "cl.MatlabScript | None" = None
 
 
 def open_source(
-    name: str, input_size: Size | None, fit: Callable[[Size], Size] = lambda usual: usual
+    name: str,
+    input_size: Size | None,
+    fit: Callable[[Size], Size] = lambda usual: usual,
+    settings: list[str] | None = None,
 ) -> Source:
     """A built-in network with no `input_size` takes the size that `fit` makes of its usual one."""
     if name in BUILT_IN:
@@ -42,6 +48,9 @@ def open_source(
         raise OptionError(
             f"--input-size is for built-in and pretrained networks, and {name} has its own. Leave it out."
         )
+    if is_script(name):
+        script = open_script(path, settings)
+        return Source(script.layers, script.options, script)
     return _run_script(path) if path.suffix.lower() == ".py" else Source(load(path))
 
 
@@ -56,7 +65,7 @@ def _run_script(path: Path) -> Source:
         ) from None
     if "layers" not in names:
         raise OptionError(f"{path} must define a list called `layers`.")
-    source = Source(*(names[name] for name in Source._fields if name in names))
+    source = Source(*(names[name] for name in ("layers", "options") if name in names))
     if not isinstance(source.options, TrainingOptions):
         raise OptionError(f"In {path}, `options` must be a TrainingOptions.")
     return source

@@ -10,10 +10,11 @@ from cyclopts import Parameter
 import convlet as cl
 from convlet import surgery
 from convlet.analysis.evaluation import class_numbers
-from convlet.cli import sources
+from convlet.cli import matlab, sources
 from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Json, print_json
 from convlet.data import as_datastore
+from convlet.data.matlab import is_mat
 from convlet.data.wording import printable
 from convlet.formats import pretrained
 from convlet.formats.native import check_writable
@@ -57,6 +58,7 @@ def train(
     input_size: sources.Size | None = None,
     freeze: str | None = None,
     regression: bool | None = None,
+    settings: matlab.Settings = None,
     json: Json = False,
     flags: Annotated[Flags | None, Parameter(name="*")] = None,
 ) -> int:
@@ -68,7 +70,7 @@ def train(
     Parameters
     ----------
     data
-        A folder or zip with a subfolder of images for each class, or a CSV table of files and labels.
+        A folder or zip with a subfolder of images for each class, a CSV table, or a .mat file.
     input_size
         HEIGHT WIDTH CHANNELS, for a network that has no size of its own.
     freeze
@@ -79,14 +81,22 @@ def train(
     check_writable(output)
     given, choice = given_flags(flags), None
     images = as_datastore(data, regression=cast(bool, regression))
+    if settings and not matlab.is_script(network):
+        raise cl.OptionError("--set is for a MATLAB script, given as --network. Leave it out.")
     if network is None or network.lower() in pretrained.NAMES:
         _refuse_freeze(freeze)
         choice = automatic.choose(images, given, network, input_size)
         images, options = choice.training, choice.options
         layers = cl.Network(choice.start) if isinstance(choice.start, Model) else choice.start
     else:
+        source = sources.open_source(network, input_size, partial(_fitted_size, images), settings)
+        if is_mat(data) and _is_regression(source.layers):  # the file may hold both classes and numbers
+            images = as_datastore(data, regression=True)
         images, validation = automatic.given_parts(images)
-        source = sources.open_source(network, input_size, partial(_fitted_size, images))
+        if source.matlab is not None:
+            held_out = given.pop("validation_data", validation)
+            images, options = source.matlab.prepare(images, held_out, seed=given.get("seed", 0))
+            source = source._replace(options=options)
         if validation is not None and source.options.validation_data is None:
             given.setdefault("validation_data", validation)
         layers, options = _adapted(source.layers, images, freeze), source.options.replace(**given)
@@ -139,9 +149,13 @@ def _refuse_freeze(freeze: str | None) -> None:
         raise cl.OptionError("--freeze is for a saved model, given as --network. Leave it out.")
 
 
-def _check_task(layers: list[cl.Layer] | cl.Network, regression: bool | None) -> None:
+def _is_regression(layers: list[cl.Layer] | cl.Network) -> bool:
     graph = layers.model.graph if isinstance(layers, cl.Network) else Graph.build(layers, outputs=1)
-    if regression not in (None, graph.task == "regression"):
+    return graph.task == "regression"
+
+
+def _check_task(layers: list[cl.Layer] | cl.Network, regression: bool | None) -> None:
+    if regression not in (None, _is_regression(layers)):
         raise cl.OptionError(
             "The network's last layer decides whether it is a regression. Leave that flag out."
         )

@@ -15,6 +15,7 @@ from convlet.data.arrays import as_array
 from convlet.data.checking import DataCheck, imbalance, inspect
 from convlet.data.labels import Labels, as_column, interpret
 from convlet.data.listing import IMAGE_EXTENSIONS, Extensions, class_name, list_images
+from convlet.data.matlab import MatImages, is_mat, read_images
 from convlet.data.pixels import FLOAT32, Picture, fractions, opaque, standard_type
 from convlet.data.sources import Arrays, Files, Rows, Source
 from convlet.data.table import read_table
@@ -57,6 +58,11 @@ class ImageDatastore(Settings):
         pages: int | Sequence[int] | str | None = None,
         file_extensions: str | Sequence[str] | None = None,
     ) -> None:
+        if is_mat(location) and read_fcn is None:
+            if not (labels is channels is pages is file_extensions is None):
+                raise OptionError("A .mat file holds arrays. Choose among them with ImageDatastore.from_mat.")
+            self._fill_from_mat(read_images(Path(location), None, None, None), groups)
+            return
         if read_fcn is not None and (not callable(read_fcn) or pages is not None):
             raise OptionError("read_fcn must be a function of a path, and cannot be combined with pages.")
         listing = list_images(_locations(location), _extensions(file_extensions, read_fcn is not None))
@@ -83,6 +89,10 @@ class ImageDatastore(Settings):
             if self.groups.ndim > 1:
                 raise DataError(f"Each image has one group, but the groups have shape {self.groups.shape}.")
 
+    def _fill_from_mat(self, found: MatImages, groups: Any) -> None:
+        self._fill(Arrays(found.images), len(found.images), found.labels, groups)
+        self._parts = found.parts
+
     @classmethod
     def from_source(
         cls, source: Source, count: int, labels: Any = None, groups: Any = None
@@ -101,6 +111,24 @@ class ImageDatastore(Settings):
         if array.ndim not in (2, 3, 4):
             raise DataError(f"X must be images x height x width x channels, but its shape is {array.shape}.")
         return cls.from_source(Arrays(array), len(array), y, groups)
+
+    @classmethod
+    def from_mat(
+        cls,
+        path: Location,
+        *,
+        images: str | None = None,
+        labels: str | None = None,
+        groups: Any = None,
+        regression: bool | None = None,
+    ) -> "ImageDatastore":
+        """An H x W x C x N array in a MATLAB file, and its labels. `images` and `labels` name variables.
+
+        Where there are both classes and numbers, the labels are the classes, or for `regression` the numbers.
+        """
+        datastore = object.__new__(cls)
+        datastore._fill_from_mat(read_images(Path(path), images, labels, regression), groups)
+        return datastore if regression is None else datastore.for_task(regression=regression)
 
     @classmethod
     def from_table(

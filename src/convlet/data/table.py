@@ -103,16 +103,22 @@ def read_table(
         raise DataError(f"Cannot use the table {path}. {problem}") from None
 
 
-def _text(path: Path) -> str:
+def decoded(data: bytes) -> str | None:
+    """The text in a file's bytes, or None if they are not text in a known encoding."""
     from charset_normalizer import from_bytes
 
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    return min(map(str, readings), key=len, default=None)  # the library's ranking can take UTF-8 for cp1252
+
+
+def _text(path: Path) -> str:
     try:
-        readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
+        text = decoded(path.read_bytes())
     except OSError as problem:
         raise DataError(f"{problem.strerror}.") from None
-    if not readings:
+    if text is None:
         raise DataError('It is not text in a known encoding. Save it as "CSV UTF-8".')
-    return min(map(str, readings), key=len)  # the library's own ranking can take UTF-8 for Windows-1252
+    return text
 
 
 def _key(heading: str) -> str:

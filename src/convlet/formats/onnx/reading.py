@@ -11,6 +11,7 @@ import onnx
 
 from convlet.checks import suggestion
 from convlet.errors import LayerError, ModelFileError, OptionError
+from convlet.formats.classes import names_outputs, with_class_names
 from convlet.formats.onnx.assembly import assemble, ending, guess_task, lowered
 from convlet.formats.onnx.interpreter import Interpreter
 from convlet.formats.onnx.metadata import PREPARED, SCORES, Notes, read_notes
@@ -72,14 +73,7 @@ def read_onnx(
             model = _read_own(file, notes, stated) if notes else _read_foreign(file, stated, path, report)
     except (UnsupportedError, LayerError) as problem:
         raise ModelFileError(f"Cannot import {path}: {str(problem).rstrip('.')}.") from None
-    if classes is None:
-        return model
-    if model.graph.task != "classification" or not _names_outputs(classes, model.graph):
-        raise OptionError(
-            f"classes must be a different name for each class, but {path} has "
-            f"{0 if model.classes is None else len(model.classes)} classes and was given {classes!r:.100}."
-        )
-    return replace(model, classes=np.array(classes))
+    return model if classes is None else with_class_names(model, classes, path)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -97,19 +91,13 @@ def _load(path: Path) -> onnx.ModelProto:
     return file
 
 
-def _names_outputs(classes: Any, graph: Graph) -> bool:
-    names = np.array(classes, object)
-    labels = names.shape == (graph.output.shape.size,) and all(map(np.isscalar, names))
-    return labels and len(set(map(str, names))) == names.size
-
-
 def _read_own(file: onnx.ModelProto, notes: Notes, stated: _Stated) -> Model:
     if given := [key for key, value in vars(stated).items() if value is not None]:
         raise OptionError(f"Convlet wrote this file, so it holds its own preparation. Leave out {given[0]}=.")
     start = Step(notes.input, (), notes.input.shape, name=notes.input.name)
     output = _follow(file, {PREPARED: Tensor.planes(start)}, SCORES, batch=1, keep_names=True)
     graph, weights = assemble(Step.of(Regression(), output) if notes.task == "regression" else output)
-    if graph.task != notes.task or not (notes.classes is None or _names_outputs(notes.classes, graph)):
+    if graph.task != notes.task or not (notes.classes is None or names_outputs(notes.classes, graph)):
         raise UnsupportedError("its metadata does not fit its outputs, so it is damaged")
     return Model(graph, weights, notes.classes, notes.brightest)
 

@@ -1,0 +1,26 @@
+"""Class names for networks from other programs, whose files may have none."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convlet.errors import OptionError
+from convlet.graph import Graph
+from convlet.model import Model
+
+
+def names_outputs(classes: Any, graph: Graph) -> bool:
+    names = np.array(classes, object)
+    labels = names.shape == (graph.output.shape.size,) and all(map(np.isscalar, names))
+    return labels and len(set(map(str, names))) == names.size
+
+
+def with_class_names(model: Model, classes: Any, path: Path) -> Model:
+    if model.graph.task != "classification" or not names_outputs(classes, model.graph):
+        raise OptionError(
+            f"classes must be a different name for each class, but {path} has "
+            f"{0 if model.classes is None else len(model.classes)} classes and was given {classes!r:.100}."
+        )
+    return replace(model, classes=np.array(classes))

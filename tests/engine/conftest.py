@@ -19,7 +19,7 @@ def poisoned_workspace(monkeypatch):
     run = program.Program.run
 
     def poison_and_run(self, *arguments):
-        self.workspace[:] = POISON
+        self.workspace.bytes[:] = POISON
         run(self, *arguments)
 
     monkeypatch.setattr(program.Program, "run", poison_and_run)
@@ -43,9 +43,12 @@ def guard_zones(monkeypatch, poisoned_workspace):
     def run_and_check(self, *arguments):
         run(self, *arguments)
         shared, private = self.memory.shared, self.memory.private
-        assert (self.workspace[gaps[id(shared)]] == POISON).all()
+        assert (self.workspace.bytes[gaps[id(shared)]] == POISON).all()
         assert (
-            self.workspace[shared.bytes :].reshape(-1, private.bytes)[:, gaps[id(private)]] == POISON
+            self.workspace.bytes[shared.bytes : self.memory.bytes(self.threads)].reshape(-1, private.bytes)[
+                :, gaps[id(private)]
+            ]
+            == POISON
         ).all()
 
     monkeypatch.setattr(memory, "place", place_apart)

@@ -73,7 +73,12 @@ PATHS = {
         9,
         "DirectWeightGradient",
     ),
-    "large dense layer": (sandwich((5, 5, 30), cl.FullyConnected(250)), 21, "DirectConvolution"),
+    "strided tiles": (
+        sandwich((61, 58, 5), cl.Convolution2d((7, 5), 40, stride=(2, 3), padding=2)),
+        32,
+        "WinogradWeightGradient",
+    ),
+    "large dense layer": (sandwich((9, 9, 31), cl.FullyConnected(50)), 21, "DirectConvolution"),
     "long channel-wise filters": (
         sandwich((19, 17, 11), cl.GroupedConvolution2d((9, 8), 1, "channel-wise", stride=(5, 2), padding=3)),
         3,

@@ -1,8 +1,10 @@
 """The `Engine` interface on generated kernels. Everything that reaches them is checked here first."""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,7 +15,7 @@ from convlet.engines.cpu.planner import plans
 from convlet.engines.cpu.planner.builder import Mode
 from convlet.engines.cpu.planner.memory import lay_out
 from convlet.engines.cpu.planner.normalization import uses_batch_statistics
-from convlet.engines.cpu.planner.program import Program
+from convlet.engines.cpu.planner.program import Program, Workspace
 from convlet.engines.cpu.planner.schedule import schedule
 from convlet.engines.cpu.planner.weights import Weights, contents
 from convlet.engines.interface import Images, Indices, Recipe, Steps, Targets
@@ -26,17 +28,23 @@ from convlet.model import Model
 _PIXEL_KINDS = {np.dtype(np.uint8): "i8", np.dtype(np.uint16): "i16", np.dtype(np.float32): "float"}
 _BATCH_VALUES = 2**25  # in the largest layer, for a batch that the engine sizes itself
 _MOST_THREADS = 256
-_MOST_ROUTINES = 6
+_MOST_ROUTINES = 32
+
+
+class Timing(NamedTuple):
+    share: float
+    algorithm: str
+    passes: int  # forward, and for the weights' and the input's gradients
 
 
 class _Routine:
     """A plan with its programs. `version` is that of the weights which it was last prepared for."""
 
-    def __init__(self, plan: plans.Plan, threads: int) -> None:
+    def __init__(self, plan: plans.Plan, threads: int, workspace: Workspace) -> None:
         self.plan, self.version = plan, -1
         builder = plan.builder
-        self.program = Program(builder.operations, builder.batch, threads, builder.target)
-        self._preparation = Program(builder.preparations, 1, threads, builder.target)
+        self.program = Program(builder.operations, builder.batch, threads, builder.target, workspace)
+        self._preparation = Program(builder.preparations, 1, threads, builder.target, workspace)
 
     def run(self, version: int, count: int, batch: int, **arrays: NDArray[Any]) -> None:
         if self.version != version:
@@ -53,7 +61,7 @@ class CpuEngine:
         self._threads = min(threads or usable_cores(), _MOST_THREADS)
         self._weights = Weights(model.graph, recipe, host())
         self._routines: dict[tuple[Any, ...], _Routine] = {}
-        self._lock = threading.RLock()
+        self._workspace, self._lock = Workspace(), threading.RLock()
         self._loaded = self._changed = 0  # count changes to the frozen weights, and to any
         self._input_shape, self._output_shape = model.graph.input.shape, model.graph.output.shape
         self._measured = [
@@ -140,6 +148,25 @@ class CpuEngine:
             for key, (packed, memory) in self._weights.memories().items():
                 packed.write(memory, state[key])
 
+    @contextmanager
+    def timing_last_call(self) -> Iterator[dict[str, Timing]]:
+        """Repeat the last call inside this block. Afterwards, the dict has a Timing for each layer."""
+        timings: dict[str, Timing] = {}
+        with self._lock:
+            routine = next(reversed(self._routines.values()))
+            builder, ticks = routine.plan.builder, Counter[str]()
+            routine.program.start_timing()
+            yield timings
+            for operation, count in zip(
+                routine.program.operations, routine.program.stop_timing(), strict=True
+            ):
+                ticks[operation.layer] += count
+        for node in self._graph.nodes:
+            learns = builder.mode is Mode.LEARN and f"{node.name}.weights" in self._weights.learning
+            passes = 1 + learns + bool(builder.learning.intersection(node.inputs))
+            algorithm = ", ".join(builder.algorithms.get(node.name, ()))
+            timings[node.name] = Timing(ticks[node.name] / ticks.total(), algorithm, passes)
+
     def _learn(
         self, images: Images, targets: Targets, batches: Indices, iteration: int, **arrays: Floats
     ) -> NDArray[np.float64]:
@@ -166,8 +193,10 @@ class CpuEngine:
             return np.asarray(results.mean(axis=1, dtype=np.float64))
 
     def _routine(self, *key: Any) -> _Routine:
-        """For a function of `plans` and its arguments. The least recently used give up their memory."""
-        routine = self._routines.pop(key, None) or _Routine(key[0](self._weights, *key[1:]), self._threads)
+        """For a function of `plans` and its arguments. The least recently used are dropped."""
+        routine = self._routines.pop(key, None)
+        if routine is None:
+            routine = _Routine(key[0](self._weights, *key[1:]), self._threads, self._workspace)
         self._routines[key] = routine
         if len(self._routines) > _MOST_ROUTINES:
             del self._routines[next(iter(self._routines))]

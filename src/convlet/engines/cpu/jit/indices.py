@@ -126,6 +126,12 @@ def less(left: Int, right: Int) -> Condition:
     return _pure("icmp slt", operand(left), operand(right))
 
 
+def both(first: Condition, second: Condition) -> Condition:
+    if isinstance(first, bool) or isinstance(second, bool):
+        return first and second if isinstance(first, bool) else second and first
+    return current().pure(f"and i1 {first.text}, {second.text}", first, second)
+
+
 def choose(condition: Condition, yes: Int, no: Int) -> Int:
     if isinstance(condition, bool):
         return yes if condition else no

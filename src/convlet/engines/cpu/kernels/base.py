@@ -42,6 +42,10 @@ class Buffer:
         return self.parent or self
 
     @property
+    def is_temporary(self) -> bool:
+        return self.array is None and self.per not in ("job", "row")
+
+    @property
     def item_bytes(self) -> int:
         return BITS[self.kind] // 8
 

@@ -29,6 +29,7 @@ class Tiling:
     result: Shape
     down: Transform
     across: Transform
+    strides: tuple[int, int]
     scratch: Buffer  # holds a tile between its two one-dimensional transforms
 
     @property
@@ -43,6 +44,14 @@ class Tiling:
     def tiles(self) -> int:
         """In one image."""
         return count_of(self.result.height, self.down.outputs) * self.columns
+
+    def phases(self) -> Iterator[tuple[Int, Int, Int]]:
+        """The number, row and column of each pixel within a stride.
+
+        Taking these pixels as further channels turns a strided convolution into one of stride 1.
+        """
+        for phase in loop(self.strides[0] * self.strides[1]):
+            yield phase, *split(phase, self.strides[1])
 
     def corners(self, work: Work, tile: Int, channels: int) -> Iterator[At]:
         """A tile's first output pixel, for each vector of these channels."""
@@ -116,17 +125,25 @@ class Analysis:
     padding: tuple[int, int] | None = None  # an input's, at the top and the left
 
     def emit(self, work: Work, tile: Int, slot: Int) -> None:
-        tiling, (top, left) = self.tiling, self.padding or (0, 0)
-        down, across = (
-            each.of_inputs if self.padding else each.of_gradient for each in (tiling.down, tiling.across)
-        )
-        for at in tiling.corners(work, tile, self.source.shape.channels):
+        tiling, channels = self.tiling, self.source.shape.channels
+        if self.padding is None:
+            for corner in tiling.corners(work, tile, channels):
+                self._transform(corner, (1, 1), slot, corner.channel)
+            return
+        (down, across), (top, left) = tiling.strides, self.padding
+        for phase, y, x in tiling.phases():  # in order, since a ragged vector spills into the next
+            for at in tiling.corners(work, tile, channels):
+                corner = at.moved(at.y * down + y - top, at.x * across + x - left)
+                self._transform(corner, tiling.strides, slot, phase * channels + at.channel)
 
-            def read(row: Int, column: Int, at: At = at) -> Vector:
-                return self.source.value(at.moved(at.y + row - top, at.x + column - left))
+    def _transform(self, corner: At, steps: tuple[int, int], slot: Int, channel: Int) -> None:
+        def read(row: Int, column: Int) -> Vector:
+            return self.source.value(corner.moved(corner.y + row * steps[0], corner.x + column * steps[1]))
 
-            for row, column, value in tiling.both_axes(to_points, (down, across), read):
-                self.spectrum.pointer(row * tiling.across.points + column, slot, at.channel).store(value)
+        transforms = self.tiling.down, self.tiling.across
+        down, across = (each.of_inputs if self.padding else each.of_gradient for each in transforms)
+        for row, column, value in self.tiling.both_axes(to_points, (down, across), read):
+            self.spectrum.pointer(row * len(across) + column, slot, channel).store(value)
 
 
 @dataclass(frozen=True)

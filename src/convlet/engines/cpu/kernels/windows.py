@@ -6,7 +6,7 @@ from functools import cached_property
 from math import inf
 
 from convlet.engines.cpu.jit.emitter import current
-from convlet.engines.cpu.jit.indices import Condition, Int, least, less, loop, split
+from convlet.engines.cpu.jit.indices import Condition, Int, both, least, less, loop, split
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, where, whole
 from convlet.engines.cpu.kernels.base import Buffer, count_of
 from convlet.engines.cpu.kernels.tensor import At, Border, Expression, Tensor
@@ -145,7 +145,7 @@ class Spread(Expression):
                     share = where(
                         self.winners.value(window).to("i32").equals(whole(tap, at.lanes)), share, 0.0
                     )
-                total.add(where(real_row, where(real_column, share, 0.0), 0.0))
+                total.add(where(both(real_row, real_column), share, 0.0))
         return total.get()
 
 

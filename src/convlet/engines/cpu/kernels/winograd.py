@@ -1,4 +1,4 @@
-"""Convolution by Winograd's method, for stride 1: far fewer multiplications, in all three passes.
+"""Convolution by Winograd's method: far fewer multiplications, in all three passes.
 
 With small filters, one kernel takes a block of tiles through all three steps in cache. With large
 ones, each step is a kernel over the whole batch, so that the transformed filters are read only once.
@@ -6,9 +6,10 @@ ones, each step is a kernel over the whole batch, so that the transformed filter
 
 from dataclasses import dataclass
 
-from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, split, when
+from convlet.engines.cpu.jit.indices import Condition, Int, both, ceiling, least, less, loop, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
+from convlet.engines.cpu.jit.vectors import Vector, where
 from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting, count_of
 from convlet.engines.cpu.kernels.filters import Filters
 from convlet.engines.cpu.kernels.spectra import (
@@ -157,20 +158,39 @@ class FilterTransform(Kernel):
     def emit(self, work: Work) -> None:
         packing = self.filters.packing
         for panel, vectors in packing.panels(work.part, 1):
-            for channel in loop(packing.channels):
-                for vector in loop(vectors):
-                    self._transform(panel, channel, vector * packing.lanes)
+            for phase in self.tiling.phases():
+                for channel in loop(packing.channels):
+                    for vector in loop(vectors):
+                        self._transform(panel, phase, channel, vector * packing.lanes)
 
-    def _transform(self, panel: Int, channel: Int, column: Int) -> None:
-        packing, tiling = self.filters.packing, self.tiling
+    def _transform(self, panel: Int, phase: tuple[Int, Int, Int], channel: Int, column: Int) -> None:
+        packing, tiling, (number, first_y, first_x) = self.filters.packing, self.tiling, phase
+        matrices = tiling.down.of_filter, tiling.across.of_filter
 
-        def tap(y: Int, x: Int) -> Pointer:
-            return self.filters.buffer.pointer + (packing.offset(panel, packing.row(y, x, channel)) + column)
+        def tap(row: Int, step: Int) -> tuple[Pointer, Condition]:
+            """Where it lies, and whether the filter reaches so far in this phase."""
+            y, x = row * tiling.strides[0] + first_y, step * tiling.strides[1] + first_x
+            place = packing.row(least(y, packing.height - 1), least(x, packing.width - 1), channel)
+            real = both(less(y, packing.height), less(x, packing.width))
+            return self.filters.panel(panel) + (packing.offset(0, place) + column), real
+
+        def weight(row: Int, step: Int) -> Vector:
+            pointer, real = tap(row, step)
+            return where(real, pointer.load(packing.lanes), 0.0)
 
         def point(y: Int, x: Int) -> Pointer:
-            return self.spectrum.pointer(y * tiling.across.points + x, panel, channel) + column
+            return (
+                self.spectrum.pointer(y * len(matrices[1]) + x, panel, number * packing.channels + channel)
+                + column
+            )
 
-        apply, source, target = (from_points, point, tap) if self.backward else (to_points, tap, point)
-        matrices = (tiling.down.of_filter, tiling.across.of_filter)
-        for y, x, value in tiling.both_axes(apply, matrices, lambda y, x: source(y, x).load(packing.lanes)):
-            target(y, x).store(value)
+        if not self.backward:
+            for y, x, value in tiling.both_axes(to_points, matrices, weight):
+                point(y, x).store(value)
+            return
+        for y, x, value in tiling.both_axes(
+            from_points, matrices, lambda y, x: point(y, x).load(packing.lanes)
+        ):
+            pointer, real = tap(y, x)
+            for _ in when(real):
+                pointer.store(value)

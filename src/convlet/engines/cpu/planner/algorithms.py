@@ -4,6 +4,7 @@ import functools
 from itertools import product
 
 from convlet.engines.cpu.jit.target import Target
+from convlet.engines.cpu.kernels.base import count_of
 from convlet.engines.cpu.kernels.transforms import MOST_POINTS, Transform
 from convlet.engines.cpu.planner.builder import Builder, Mode
 from convlet.engines.cpu.planner.direct import Direct
@@ -20,7 +21,9 @@ def choose(builder: Builder, source: Shape, result: Shape, window: Window) -> Di
 @functools.lru_cache(4096)
 def _quickest(target: Target, images: int, direct: Direct) -> Direct:
     window = direct.window
-    if window.taps == 1 or direct.source.channels == 1 or any(max(s.stride, s.dilation) > 1 for s in window):
+    if window.taps == 1 or direct.source.channels == 1:
+        return direct  # nothing would share the cost of the transforms
+    if any(slide.dilation > 1 or slide.stride > slide.taps for slide in window):
         return direct
     pairs = product(_transforms(window.down), _transforms(window.across))
     candidates = [direct, *(Winograd(direct.source, direct.result, window, *pair) for pair in pairs)]
@@ -28,5 +31,5 @@ def _quickest(target: Target, images: int, direct: Direct) -> Direct:
 
 
 def _transforms(slide: Slide) -> list[Transform]:
-    outputs = range(2, MOST_POINTS + 2 - slide.taps) if slide.taps > 1 else [1]
-    return [Transform(count, slide.taps) for count in outputs]
+    taps = count_of(slide.taps, slide.stride)
+    return [Transform(outputs, taps) for outputs in (range(2, MOST_POINTS + 2 - taps) if taps > 1 else [1])]

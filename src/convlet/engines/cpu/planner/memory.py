@@ -40,7 +40,7 @@ def lay_out(stages: Sequence[Stage], batch: int) -> Memory:
     operations = [(number, each) for number, stage in enumerate(stages) for each in stage.operations]
     for moment, (number, operation) in enumerate(operations):
         for buffer in operation.kernel.buffers:
-            if buffer.array is None and buffer.per not in ("job", "row"):
+            if buffer.is_temporary:
                 uses.setdefault(buffer.root, []).append((number, moment))
 
     shared, private, groups = {}, {}, {}

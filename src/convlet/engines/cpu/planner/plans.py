@@ -36,6 +36,7 @@ def prediction(weights: Weights, batch: int, pixel_kind: str, layer: str | None 
     value = Passes(plan.builder, graph, _pixels(weights, images)).value
     buffer = plan.port("output", Buffer(shape.size, "row"))
     output = Tensor(shape, buffer, shape.channels, shape.width * shape.channels, shape.size, tight=True)
+    plan.builder.layer = graph.output.name
     if graph.task == "classification":
         plan.builder.run(Probabilities(output, plan.builder.stored(value)))
     else:

@@ -1,9 +1,8 @@
 """A plan made ready to run: kernels compiled, memory allocated, and the runtime's tables filled in."""
 
 import ctypes
-import os
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,86 +16,115 @@ from convlet.engines.cpu.planner.memory import lay_out
 from convlet.engines.cpu.planner.schedule import Stage, is_brief, schedule
 from convlet.engines.cpu.planner.weights import aligned_zeros
 from convlet.errors import EngineError
+from convlet.memory import usable_memory
 
 _IMAGES, _BATCH, _TIMED = (Job._fields.index(name) for name in ("images", "batch", "timed"))
+
+
+class Workspace:
+    """Memory that programs take turns to use. Nothing in it outlives a step."""
+
+    def __init__(self) -> None:
+        self.bytes = aligned_zeros(0, np.uint8)
+        self.address = 0
+
+    def reserve(self, size: int) -> None:
+        if size <= self.bytes.size:
+            return
+        # Where memory is promised and not there, the system would end the process at its first use.
+        if size <= (usable_memory() or size):
+            with suppress(MemoryError):
+                self.bytes = aligned_zeros(size, np.uint8)
+                self.address = self.bytes.ctypes.data
+                return
+        raise EngineError(
+            f"This network needs {size / 2**30:,.1f} GB of working memory, which is more than there is. "
+            "Use a smaller mini_batch_size, smaller images or fewer filters."
+        )
 
 
 class Program:
     """Runs operations on batches of up to `batch` images. A step allocates nothing."""
 
-    def __init__(self, operations: Sequence[Operation], batch: int, threads: int, target: Target) -> None:
-        self.batch = batch
-        self._threads = 1 if is_brief(operations, batch) else threads
-        stages = schedule(operations, batch, self._threads)
+    def __init__(
+        self, operations: Sequence[Operation], batch: int, threads: int, target: Target, workspace: Workspace
+    ) -> None:
+        self.batch, self.workspace = batch, workspace
+        self.threads = 1 if is_brief(operations, batch) else threads
+        stages = schedule(operations, batch, self.threads)
         self.operations = [operation for stage in stages for operation in stage.operations]
         self.memory = lay_out(stages, batch)
-        self.workspace = _allocate(self.memory.bytes(self._threads))
+        workspace.reserve(self.memory.bytes(self.threads))
 
-        kernels = [operation.kernel for operation in self.operations]
-        arguments = [argument for kernel in kernels for argument in kernel.arguments]
-        ends = list(accumulate((len(kernel.arguments) for kernel in kernels), initial=0))
-        strips = [stage.strip for stage in stages for _ in stage.operations]
-        calls = [
-            Call(
-                address_of(kernel.description, kernel.generate, target),
-                ends[n],
-                ends[n + 1],
-                kernel.parts(strips[n]),
-            )
-            for n, kernel in enumerate(kernels)
+        calls, tasks, boundaries = _tables(stages, batch, target)
+        arguments = [argument for each in self.operations for argument in each.kernel.arguments]
+        self._boundaries, self._tasks, self._calls, self._arguments = tables = [
+            np.array(table, np.int64)
+            for table in (boundaries, tasks, calls, list(map(self._argument, arguments)))
         ]
-        firsts = accumulate((len(stage.operations) for stage in stages), initial=0)
-        tasks = [
-            list(_tasks(stage, first, calls, batch)) for stage, first in zip(stages, firsts, strict=False)
-        ]
-        boundaries = list(accumulate(map(len, tasks), initial=0))
-        rows = (
-            boundaries,
-            [task for each in tasks for task in each],
-            calls,
-            list(map(self._argument, arguments)),
-        )
-        self._tables = [np.array(table, np.int64) for table in rows]
-        job = Job(0, *(table.ctypes.data for table in self._tables), len(stages), 0, 0, 0)  # type: ignore[call-arg]
-        self._job = (ctypes.c_int64 * len(job))(*job)
-        self._bases = self._tables[3].reshape(-1).data
-        self._cells: dict[Buffer | Setting, list[int]] = {}
+        job = [0, *(table.ctypes.data for table in tables), len(stages)]
+        self._job = (ctypes.c_int64 * len(Job._fields))(*job)
+        self._cells = self._arguments.reshape(-1).data
+        self._places: dict[Buffer | Setting, list[int]] = {}
         for row, argument in enumerate(arguments):
-            self._cells.setdefault(argument, []).append(row * len(Argument._fields))
+            self._places.setdefault(argument, []).append(row * len(Argument._fields))
+        self._temporary = [
+            row for row, each in enumerate(arguments) if isinstance(each, Buffer) and each.is_temporary
+        ]
+        self._origin = 0  # of the workspace, as the arguments have it
 
     def bind(self, argument: Buffer | Setting, value: int) -> None:
         """Give a port the address of the caller's array, or a setting a new value."""
-        for cell in self._cells.get(argument, ()):
-            self._bases[cell] = value
+        for place in self._places.get(argument, ()):
+            self._cells[place] = value
 
     def run(self, images: int, batch: int) -> None:
         assert 0 < batch <= self.batch
+        if self._origin != self.workspace.address:
+            self._arguments.reshape(-1, len(Argument._fields))[self._temporary, 0] += (
+                self.workspace.address - self._origin
+            )
+            self._origin = self.workspace.address
         self._job[_IMAGES], self._job[_BATCH] = images, batch
-        teams.run(self._job, self._threads)
+        teams.run(self._job, self.threads)
 
     def start_timing(self) -> None:
-        self._job[_TIMED], self._tables[2][:, -1] = 1, 0
+        self._job[_TIMED], self._calls[:, -1] = 1, 0
 
     def stop_timing(self) -> list[int]:
         """The clock ticks that all threads together have spent in each operation."""
         self._job[_TIMED] = 0
-        return list(self._tables[2][:, -1].tolist())
+        return list(self._calls[:, -1].tolist())
 
     def _argument(self, argument: Buffer | Setting) -> Argument:
+        if isinstance(argument, GroupSize):
+            return Argument(self.memory.groups[argument.of])
         if isinstance(argument, Setting):
-            return Argument(
-                self.memory.groups[argument.of] if isinstance(argument, GroupSize) else argument.value
-            )
+            return Argument(argument.value)
         size, offset = argument.size * argument.item_bytes, argument.offset * argument.item_bytes
         if argument.array is not None:
             return Argument(argument.array.ctypes.data + offset)
-        if argument.per in ("job", "row"):
+        if not argument.is_temporary:
             return Argument(0, per_image=size, per_earlier_image=size)
-        shared, private, start = self.memory.shared, self.memory.private, self.workspace.ctypes.data + offset
+        shared, private = self.memory.shared, self.memory.private
         if argument.root in private.offsets:
-            return Argument(start + shared.bytes + private.offsets[argument.root], per_thread=private.bytes)
+            return Argument(shared.bytes + private.offsets[argument.root] + offset, per_thread=private.bytes)
         moves = {"per_image": size * (argument.per == "image"), "per_group": size * (argument.per == "group")}
-        return Argument(start + shared.offsets[argument.root], **moves)
+        return Argument(shared.offsets[argument.root] + offset, **moves)
+
+
+def _tables(stages: Sequence[Stage], batch: int, target: Target) -> tuple[list[Call], list[Task], list[int]]:
+    calls: list[Call] = []
+    tasks: list[Task] = []
+    boundaries, arguments = [0], 0
+    for stage in stages:
+        for kernel in (operation.kernel for operation in stage.operations):
+            function, first = address_of(kernel.description, kernel.generate, target), arguments
+            arguments += len(kernel.arguments)
+            calls.append(Call(function, first, arguments, kernel.parts(stage.strip)))
+        tasks += _tasks(stage, len(calls) - len(stage.operations), calls, batch)
+        boundaries.append(len(tasks))
+    return calls, tasks, boundaries
 
 
 def _tasks(stage: Stage, first_call: int, calls: list[Call], batch: int) -> Iterator[Task]:
@@ -108,17 +136,3 @@ def _tasks(stage: Stage, first_call: int, calls: list[Call], batch: int) -> Iter
         else:
             for call in range(first_call, end_call):
                 yield from (Task(call, call + 1, *images, part) for part in range(calls[call].parts))
-
-
-def _allocate(size: int) -> "np.typing.NDArray[np.uint8]":
-    # Where memory is promised and not there, the system would end the process at its first use.
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else size
-    try:
-        if size <= installed:
-            return aligned_zeros(size, np.uint8)
-    except MemoryError:
-        pass
-    raise EngineError(
-        f"This network needs {size / 2**30:,.1f} GB of working memory, which is more than there is. "
-        "Use a smaller mini_batch_size, smaller images or fewer filters."
-    )

@@ -1,6 +1,6 @@
 """Blocks a Winograd convolution for the cache and for the threads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convlet.engines.cpu.jit.target import Target
@@ -31,7 +31,7 @@ from convlet.engines.cpu.planner.direct import (
     too_large_to_repeat,
 )
 from convlet.engines.cpu.planner.weights import Packed
-from convlet.layers.geometry import Shape
+from convlet.layers.geometry import Shape, Window
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class Winograd(Direct):
     @property
     def points(self) -> int:
         return self.down.points * self.across.points
+
+    @property
+    def phases(self) -> int:
+        return self.window.down.stride * self.window.across.stride
+
+    @property
+    def depth(self) -> int:
+        """The terms of each sum: the source's channels in every phase of the strides."""
+        return self.phases * self.source.channels
 
     @cached_property
     def covered(self) -> Shape:
@@ -55,7 +64,8 @@ class Winograd(Direct):
 
     @property
     def source_border(self) -> Border:
-        return border_read(self.window, self.source, self.covered)
+        whole_strides = (replace(slide, taps=round_up(slide.taps, slide.stride)) for slide in self.window)
+        return border_read(Window(*whole_strides), self.source, self.covered)
 
     @property
     def gradient_border(self) -> Border:
@@ -63,12 +73,14 @@ class Winograd(Direct):
 
     @property
     def multiplications(self) -> int:
-        return self.tiles * self.points * self.source.channels * self.result.channels
+        return self.tiles * self.points * self.depth * self.result.channels
 
     def cycles(self, target: Target, images: int) -> float:
         inputs, outputs = target.vectors_for(self.source.channels), target.vectors_for(self.result.channels)
-        products = self.source.channels * outputs
-        point = 0.53 * products + 3.6 * inputs + 2.8 * outputs  # transforms wait on the second cache
+        products = self.depth * outputs
+        point = (
+            0.53 * products + 3.6 * self.phases * inputs + 2.8 * outputs
+        )  # transforms wait on the second cache
         return self.points * (self.tiles * point + 8 * products / images)
 
     def convolve(
@@ -146,24 +158,30 @@ class Winograd(Direct):
         )
 
     def _tiling(self) -> Tiling:
-        return Tiling(self.result, self.down, self.across, Buffer(SCRATCH_SIZE, "thread"))
+        strides = self.window.down.stride, self.window.across.stride
+        return Tiling(self.result, self.down, self.across, strides, Buffer(SCRATCH_SIZE, "thread"))
 
     def _filter_spectrum(self, builder: Builder) -> tuple[Packing, int]:
         """The packing at one point, and the size of all points."""
-        packing = Packing.of(builder.target, 1, 1, self.source.channels, self.result.channels)
+        packing = Packing.of(builder.target, 1, 1, self.depth, self.result.channels)
         return packing, self.points * FilterSpectrum.point_size(packing)
 
     def _fitting(self, builder: Builder, fewest: int) -> int:
         """How many tiles fit in cache."""
-        channels = builder.target.padded(self.source.channels) + builder.target.padded(self.result.channels)
-        return min(max(SECOND_CACHE // (self.points * channels), fewest), 64)
+        return min(max(SECOND_CACHE // (self.points * sum(self._widths(builder))), fewest), 64)
+
+    def _widths(self, builder: Builder) -> tuple[int, int]:
+        """The values at one point of a tile of the source, and of the result, with room for whole vectors."""
+        padded, channels = builder.target.padded, self.source.channels
+        return round_up(self.depth - channels + padded(channels), builder.target.lanes_for(channels)), padded(
+            self.result.channels
+        )
 
     def _spectra(self, builder: Builder, tiles: int, together: bool) -> list[Spectrum]:
         """Room for the transforms of this many tiles of the source, and of the result."""
         spectra = []
-        for channels in (self.source.channels, self.result.channels):
-            padded = builder.target.padded(channels)
-            tile_size = padded if padded % 64 else padded + LINE
+        for width in self._widths(builder):
+            tile_size = width if width % 64 else width + LINE
             point_size = (count_of(tiles * tile_size, LINE) | 1) * LINE
             buffer = Buffer(self.points * point_size, "batch" if together else "thread")
             spectra.append(Spectrum(buffer, tile_size, Setting(point_size) if together else point_size))

@@ -122,7 +122,7 @@ def summary(
     outputs
         The number of classes, where the layers leave that to the data.
     """
-    layers, options = sources.open_source(network, input_size)
+    layers, options, _ = sources.open_source(network, input_size)
     sizes = cl.analyze_network(
         layers, outputs=outputs, mini_batch_size=options.mini_batch_size, verbose=not json
     )

@@ -1,8 +1,9 @@
-"""The accuracy of the four tutorials in examples/, each beside its target.
+"""The accuracy of the four tutorials in examples/ and of the automatic recipe, each beside its target.
 
-    python benchmarks/accuracy.py DATA [--long]
+    python benchmarks/accuracy.py DATA [NAME ...] [--long] [--fashion-mnist FOLDER]
 
-DATA holds matlab-digits/ (DigitDataset.zip, DigitsDataTrain.mat, DigitsDataTest.mat) and mnist/.
+DATA holds matlab-digits/ (DigitDataset.zip, DigitsDataTrain.mat, DigitsDataTest.mat), mnist/,
+photos/flowers.zip and cifar10-subset.npz. Names pick some of the runs.
 It needs the `test` extra, and exits with 1 if a target is missed.
 """
 
@@ -12,9 +13,12 @@ import io
 import runpy
 import statistics
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.io import loadmat
 from scipy.signal import correlate2d
 
 import convlet as cl
@@ -65,17 +69,74 @@ def deep_mnist_long(data):
     return deep_mnist(data, 20_000, 0.99)
 
 
+def automatic(train, test, seed=0):
+    """The evaluation of a network trained with no choice made but the seed, and the seconds to train it."""
+    started = time.perf_counter()
+    net = cl.train_network(train, options=cl.TrainingOptions(seed=seed, verbose=False))
+    seconds = time.perf_counter() - started
+    return net.evaluate(test), seconds
+
+
+def median_of(runs, target=0.0, most_seconds=None):
+    accuracies = [evaluation.accuracy for evaluation, _ in runs]
+    median, seconds = statistics.median(accuracies), statistics.median(seconds for _, seconds in runs)
+    return median >= target and seconds < (most_seconds or np.inf), (
+        f"median {median:.2%} ({f'{target:.0%}' if target else 'no target'}) "
+        f"of {', '.join(f'{accuracy:.2%}' for accuracy in accuracies)}, in {seconds:.1f} s"
+        + (f" ({most_seconds} s)" if most_seconds else "")
+    )
+
+
+def automatic_flowers(data):
+    images = cl.ImageDatastore(data / "photos/flowers.zip")
+    return median_of([automatic(*images.split_each_label(0.7, seed=seed)) for seed in range(5)], 0.85)
+
+
+def automatic_mnist(data):
+    """18 s is a fifth of PyTorch's time for the fourth tutorial on two cores of an AMD EPYC."""
+    return median_of([automatic(*cl.datasets.mnist(data / "mnist"), seed) for seed in range(3)], 0.99, 18)
+
+
+def automatic_fashion_mnist(data, folder=None):
+    return median_of([automatic(*cl.datasets.fashion_mnist(folder))])
+
+
+def automatic_cifar10_subset(data):
+    arrays = np.load(data / "cifar10-subset.npz")
+    return median_of([automatic(*((arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in ("train", "test")))])
+
+
+def automatic_angles(data):
+    def read(part):
+        arrays = loadmat(
+            data / f"matlab-digits/DigitsData{part}.mat", variable_names=[f"X{part}", f"angles{part}"]
+        )
+        return np.moveaxis(arrays[f"X{part}"], -1, 0), arrays[f"angles{part}"].astype(float)
+
+    evaluation, seconds = automatic(read("Train"), read("Test"))
+    return evaluation.rmse < evaluation.mean_baseline, (
+        f"RMSE {evaluation.rmse:.2f} degrees (baseline {evaluation.mean_baseline:.2f}), in {seconds:.1f} s"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--long", action="store_true", help="also train Deep MNIST for 20,000 steps")
+    parser.add_argument("--fashion-mnist", type=Path, help="its folder; by default it is downloaded")
     arguments = parser.parse_args()
     tutorials = [digits_from_folders, feature_maps, digits_from_arrays, deep_mnist]
+    recipes = [automatic_flowers, automatic_mnist, automatic_cifar10_subset, automatic_angles]
+    runs = {run.__name__: run for run in [*tutorials, *[deep_mnist_long] * arguments.long, *recipes]}
+    runs["automatic_fashion_mnist"] = partial(automatic_fashion_mnist, folder=arguments.fashion_mnist)
+    if not runs.keys() >= set(arguments.names):
+        parser.error(f"choose names from: {', '.join(runs)}")
     results = []
-    for tutorial in [*tutorials, deep_mnist_long] if arguments.long else tutorials:
+    for name in arguments.names or runs:
         with contextlib.redirect_stdout(io.StringIO()):
-            met, figures = tutorial(arguments.data)
-        print(f"{'met   ' if met else 'MISSED'} {tutorial.__name__}: {figures}", flush=True)
+            met, figures = runs[name](arguments.data)
+        print(f"{'met   ' if met else 'MISSED'} {name}: {figures}", flush=True)
         results.append(met)
     return 0 if all(results) else 1
 

@@ -1,4 +1,4 @@
-"""The manual's pages on layers and training run, and leave nothing out."""
+"""The manual's pages on layers, training and transfer learning run, and leave nothing out."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,14 @@ from convlet.training.options import OPTIONS
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize(("page", "names"), [("layers.md", cl.layers.__all__), ("training.md", OPTIONS)])
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("layers.md", cl.layers.__all__),
+        ("training.md", OPTIONS),
+        ("transfer-learning.md", ["with_classes", "with_head"]),
+    ],
+)
 def test_page(page, names, tmp_path, monkeypatch):
     text = (DOCS / page).read_text(encoding="utf-8")
     assert [name for name in names if f"`{name}" not in text and name != "Layer"] == []

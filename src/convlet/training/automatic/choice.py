@@ -97,7 +97,7 @@ def choose(
         if not survey.is_8_bit:  # such pixels may fill only a sliver of their scale
             given = {"reset_input_normalization": True, **given}
     else:
-        start = [*networks.fresh_body(size), *networks.ending(outputs, responses)]
+        start = [*networks.fresh_body(size, responses is not None), *networks.ending(outputs, responses)]
         code.append(f"layers = {_listing(start)}")
     options = settings.filled(given, images, size, responses, is_head=base is not None)
 

@@ -21,30 +21,25 @@ from convlet.layers.initializers import Floats
 from convlet.training.automatic.sizing import SMALL, Size
 
 _WIDEST = 128
-_LAST_MAP = 4 * 4  # a small image is pooled down to this many places, each with weights of its own
-_LAST_LARGE_MAP = 16 * 16
+_LAST_MAP, _LAST_LARGE_MAP = 4 * 4, 12 * 12  # the places that small and large images are pooled down to
 _FULL_DETAIL = 256 * 256  # pixels; in a larger image, the first filters take strides
 
 
-def fresh_body(size: Size) -> list[Layer]:
+def fresh_body(size: Size, regression: bool) -> list[Layer]:
     """Convolutions that double in number as pools halve the map. No pool drops an odd row or column."""
     height, width, channels = size
-    is_small, filters = height * width <= SMALL, 16 if channels == 1 or height * width > SMALL else 32
+    is_small = height * width <= SMALL
+    filters, stride = 32 if is_small and channels > 1 else 16, 2 if height * width > _FULL_DETAIL else 1
     layers: list[Layer] = [ImageInput(size)]
-    stride = 2 if height * width > _FULL_DETAIL else 1
     while len(layers) == 1 or height * width > (_LAST_MAP if is_small else _LAST_LARGE_MAP):
-        layers += [
-            Convolution2d(3, filters, stride=stride, padding="same"),
-            BatchNormalization(),
-            ReLU(),
-            MaxPooling2d(2, stride=2, padding="same"),
-        ]
+        layers += [*_convolution(filters, stride), ReLU(), MaxPooling2d(2, stride=2, padding="same")]
         height, width = -(-height // (2 * stride)), -(-width // (2 * stride))
         filters, stride = min(2 * filters, _WIDEST), 1
-    if not is_small:
-        layers += [Convolution2d(3, filters, padding="same"), BatchNormalization(), ReLU(name="features")]
-        layers += _pooled("features")
-    return [*layers, FullyConnected(_WIDEST), BatchNormalization(), ReLU()]
+    if regression:  # batch norm so near the output would tie each response to the others in its batch
+        return [*layers, FullyConnected(_WIDEST), ReLU()]
+    if is_small and channels == 1:  # symbols, in which it matters where a stroke is
+        return [*layers, FullyConnected(_WIDEST), BatchNormalization(), ReLU()]
+    return [*layers, *_convolution(filters), ReLU(name="features"), *_pooled("features")]
 
 
 def head_body(features: str) -> list[Layer]:
@@ -69,3 +64,7 @@ def _pooled(features: str) -> list[Layer]:
         GlobalMaxPooling2d(name="maximum", inputs=(features,)),
         DepthConcatenation(name="pooled", inputs=("mean", "maximum")),
     ]
+
+
+def _convolution(filters: int, stride: int = 1) -> list[Layer]:
+    return [Convolution2d(3, filters, stride=stride, padding="same"), BatchNormalization()]

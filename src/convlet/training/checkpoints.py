@@ -147,7 +147,7 @@ class RunFolder:
             "output_network or objective_metric_name": options.keeps_best and options.objective,
             "the run's length, which shapes its schedule": job.schedule.iterations if stretches else None,
             "the layers": native.describe_layers(job.model.graph),
-            "the first weights": _digest(job.model.weights[key] for key in job.learnables),
+            "the first weights": _digest(job.model.weights[key] for key in job.first_weights),
             "the classes": None if job.model.classes is None else list(map(str, job.model.classes)),
             "the training images or labels": _digest(job.pictured[0]),
             "the validation images or labels": job.pictured[1] and _digest(job.pictured[1]),

@@ -60,8 +60,9 @@ class Job:
         return _metric(self.model.graph)
 
     @property
-    def learnables(self) -> list[str]:
-        return [key for key, parameter in self.model.graph.parameters.items() if parameter.learnable]
+    def first_weights(self) -> list[str]:
+        """The keys of all but the input's statistics, which may have been measured from the images."""
+        return [key for node in self.model.graph.nodes[1:] for key in node.parameters]
 
 
 def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions) -> Job:

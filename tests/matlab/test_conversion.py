@@ -63,6 +63,11 @@ def test_the_command_and_the_converted_script_train_alike(tmp_path, monkeypatch,
         np.testing.assert_array_equal(array, converted.weights[key])
 
 
+def test_a_script_s_summary(capsys):
+    assert main(["summary", str(SCRIPTS / "residual.m")]) == 0
+    assert "GroupedConvolution2d" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matio import save_to_mat
 
 import convlet as cl
 from convlet.errors import ScriptError
@@ -116,7 +117,7 @@ def test_what_happens_to_the_data(read, code, changed_lines, pixel_scale, ending
 
 def test_splits_are_followed(read):
     script = read(
-        "all = imageDatastore('a');\n[test, rest] = splitEachLabel(all, 2);\n"
+        "all = imageDatastore('a');\n[test, rest] = all.splitEachLabel(2);\n"
         "[imds, val] = splitEachLabel(rest, 0.75, 'randomize');\n"
         f"{LAYERS}options = trainingOptions('adam', 'ValidationData', val, 'ValidationPatience', 2);\n{TRAIN}"
     )
@@ -176,6 +177,14 @@ def test_an_unknown_value_can_be_supplied(number, code):
         assert number(code, x=7) == 7
 
 
+@pytest.mark.parametrize("version", ["v7", "v7.3"])
+def test_a_loaded_file_says_what_it_replaces(number, tmp_path, version):
+    save_to_mat(tmp_path / "stored.mat", {"rate": np.ones((1, 1))}, version=version)
+    assert number("other = 2; load stored; x = other;") == 2
+    with pytest.raises(ScriptError, match="--set x=VALUE"):
+        number("rate = 2; load stored; x = rate;")
+
+
 def test_supplied_values(read, number):
     assert number("n = 2; n = n * 3; x = n;", n="2^2") == 12
     code = "img = imread(f);\n" + LAYERS.replace("[8 8 1]", "size(img)")
@@ -195,7 +204,7 @@ def test_supplied_values(read, number):
     [
         "numel(unique(Y))",
         "length(categories(d.Labels))",
-        "height(countEachLabel(d))",
+        "height(d.countEachLabel)",
         "size(countEachLabel(d), 1)",
     ],
 )

@@ -59,7 +59,7 @@ def convert(
     if not is_mat(file):
         from convlet.matlab import to_python
 
-        if not (output is variable is pixel_scale is None):
+        if (output, variable, pixel_scale) != (None, None, None):
             raise cl.OptionError(
                 "A script takes only --set. To keep the Python, end the command with > FILE.py."
             )

@@ -33,6 +33,17 @@ def read_variables(path: Path, error: type[ConvletError]) -> dict[str, Any]:
     return dict(_opened({name: value for name, value in variables.items() if name[:1] != "_"}, _DEEPEST))
 
 
+def variable_names(path: Path) -> list[str] | None:
+    """None if the file cannot be read. Its arrays are not loaded."""
+    try:
+        from matio import whosmat
+
+        with warnings.catch_warnings(action="ignore"):
+            return [name for name, *_ in whosmat(path)] if path.is_file() else None
+    except Exception:
+        return None
+
+
 def _load(path: Path) -> Mapping[str, Any]:
     """As matio.load_from_mat, which gives every layer of an array the array's class, and loses its own."""
     from matio.utils.matheaders import MAT_FILE_VERSIONS, read_mat_header

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from convlet.analysis.decisions import column_of
 from convlet.errors import OptionError
 from convlet.graph import Graph
 from convlet.model import Model
@@ -23,4 +24,8 @@ def with_class_names(model: Model, classes: Any, path: Path) -> Model:
             f"classes must be a different name for each class, but {path} has "
             f"{0 if model.classes is None else len(model.classes)} classes and was given {classes!r:.100}."
         )
-    return replace(model, classes=np.array(classes))
+    names, trust = np.array(classes), model.trust
+    if trust.threshold is not None and model.classes is not None:
+        positive = names[column_of(trust.threshold.positive, model.classes)].item()
+        trust = replace(trust, threshold=replace(trust.threshold, positive=positive))
+    return replace(model, classes=names, trust=trust)

@@ -39,6 +39,16 @@ from convlet.matlab.values import (
 
 MOST_STEPS = 200_000
 
+_METHODS = {
+    "countEachLabel",
+    "splitEachLabel",
+    "addLayers",
+    "connectLayers",
+    "disconnectLayers",
+    "removeLayers",
+    "replaceLayer",
+}
+
 Variables = dict[str, Value]
 
 
@@ -138,7 +148,7 @@ class Evaluator(ABC):
         return self.attempt(node, inputs, lambda: function(*inputs))
 
     def _evaluate(self, node: Node, outputs: int) -> Value:
-        match node.kind:
+        match (node := self._without_dot(node)).kind:
             case "number":
                 return self.compute(node, lambda: numbers(float(node.word.lower().replace("d", "e"))))
             case "char":
@@ -167,6 +177,16 @@ class Evaluator(ABC):
                 self.spend(len(node.source) // 20)
                 return Handle(node, {name: self.read(name) for name in names if name in self.scope.variables})
         return self.unknown(node, [])
+
+    def _without_dot(self, node: Node) -> Node:
+        """imds.splitEachLabel(0.7) as splitEachLabel(imds, 0.7)."""
+        target, *arguments = node.children if node.kind == "()" else [node]
+        if target.kind != "field" or target.children[1].word not in _METHODS:
+            return node
+        owner, method = target.children
+        if isinstance(self.scope.variables.get(owner.word), dict):
+            return node
+        return replace(node, kind="()", children=(replace(method, kind="identifier"), owner, *arguments))
 
     def _operation(self, node: Node) -> Value:
         first = self.value(node.children[0])

@@ -63,7 +63,8 @@ def read_matlab_script(path: str | os.PathLike[str], values: Mapping[str, Any] |
     supplied = {"".join(str(key).split()): _supplied(key, value) for key, value in (values or {}).items()}
     notes: dict[str, None] = {}
     try:
-        reader = Reader(parse(_text(Path(path).expanduser())), supplied)
+        file = Path(path).expanduser()
+        reader = Reader(parse(_text(file)), supplied, file.parent)
         reader.run()
         _check_supplied(reader)
         script = _only(reader, notes.setdefault)

@@ -9,6 +9,7 @@ from convlet.errors import OptionError
 from convlet.graph import Graph
 from convlet.layers import Layer
 from convlet.training.options import TrainingOptions
+from convlet.training.progress import say
 
 
 class Cut(NamedTuple):
@@ -57,18 +58,19 @@ class MatlabScript:
                 chosen = splits[key][part] if part < len(splits[key]) else chosen[:0]
             return chosen
 
+        training = follow(self.training_cuts)
+        if self.training_cuts:
+            say(f"The script's split leaves {len(training):,} of {len(images):,} images to train on.")
         if validation_data is None and self.validation_cuts:
             validation_data = follow(self.validation_cuts)
         if validation_data is not None:
-            return follow(self.training_cuts), self.options.replace(
-                validation_data=validation_data, **self.validation or {}
-            )
+            return training, self.options.replace(validation_data=validation_data, **self.validation or {})
         if self.steered_by_validation:
             raise OptionError(
                 "The script stops, or chooses its network, by validation images that are no split of the "
                 "training images. Give them as validation_data (--validation-data)."
             )
-        return follow(self.training_cuts), self.options
+        return training, self.options
 
     @property
     def steered_by_validation(self) -> bool:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from convlet.data.matfile import variable_names
 from convlet.errors import ScriptError
 from convlet.matlab import arrays
 from convlet.matlab.expressions import Evaluator, Scope, Variables, bound
@@ -32,7 +34,7 @@ _RUNS_TEXT = {"assignin", "eval", "evalc", "evalin", "run", "uiimport", "uiload"
 _HARMLESS = """
     axis beep box cla clc clf close colorbar commandwindow deepNetworkDesigner diary drawnow figure format
     gca gcf gcp gpuDevice gpuDeviceCount gpuDeviceTable grid hold home legend nexttile parpool pause rng
-    shg snapnow tic toc ver warning who whos workspace
+    save shg snapnow tic toc ver warning who whos workspace
 """
 _CHOICES = ("elseif_clause", "else_clause", "case_clause", "otherwise_clause")
 
@@ -44,8 +46,9 @@ class _Jump(Exception):  # noqa: N818 (it is no error)
 class Reader(Evaluator):
     """After `run`, `trainings` has the calls that train, and `needs` what each statement relies on."""
 
-    def __init__(self, root: Node, supplied: Variables) -> None:
+    def __init__(self, root: Node, supplied: Variables, folder: Path = Path()) -> None:
         super().__init__(root, supplied)
+        self._folder = folder
         definitions = [it for it in root.children if it.kind == "function_definition"]
         self.functions = {it.first("identifier").word: it for it in definitions}
         self.body = replace(
@@ -153,6 +156,9 @@ class Reader(Evaluator):
 
     def _load(self, node: Node, words: list[Value]) -> None:
         names = [word for word in words[1:] if not (isinstance(word, str) and word.startswith("-"))]
+        if not names and words and isinstance(file := words[0], str):  # one beside the script can tell
+            self.spend(1000)
+            names = variable_names(self._folder / f"{file.removesuffix('.mat')}.mat") or []
         if names and all(isinstance(name, str) and name.isidentifier() for name in names):
             loaded = self.call("load", node, [], [], 1)
             self.scope.variables.update(dict.fromkeys(names, loaded))
@@ -326,37 +332,26 @@ class Reader(Evaluator):
         names = [it.word for it in definition.first("function_arguments").children]
         blocks = [it for it in definition.children if it.kind == "arguments_statement"]
         declared = [it for block in blocks for it in block.children if it.kind == "property"]
-        options = {it.children[0].children[-1].word.lower(): it for it in declared if it.children[0].children}
+        options = {it.children[0].key.lower() for it in declared if it.children[0].kind == "property_name"}
         count = len(names) - 1 if options else len(arguments)
-        variables = self.scope.variables = {
-            **bound(names, arguments[:count]),
-            "nargin": numbers(len(arguments[:count])),
-        }
-        given = {
-            str(key).lower(): value
-            for key, value in zip(arguments[count::2], arguments[count + 1 :: 2], strict=False)
-        }
-        if len(given.keys() & options.keys()) * 2 != len(arguments[count:]):
+        positional, pairs = arguments[:count], arguments[count:]
+        given = {f"{names[-1]}.{name}".lower(): it for name, it in zip(pairs[::2], pairs[1::2], strict=False)}
+        if len(options & given.keys()) * 2 != len(pairs):
             raise ScriptError(
                 f"line {self.statement.line}: Convlet cannot match these arguments "
                 f"to the function in line {definition.line}. Spell out their names."
             )
-        for item in declared:
-            name, default = item.children[0], item.first("default_value").children
-            option = name.children[-1].word if name.children else ""
-            if self.scope.is_main and name.key in self.supplied:
-                value = self.supply(name.key)
-            elif option.lower() in given:
-                value = given[option.lower()]
-            elif default and name.word not in variables:
-                value = self.value(default[0])
-            else:
-                continue
-            variables[names[-1] if option else name.word] = (
-                {**variables.get(names[-1], {}), option: value} if option else value
-            )
+        variables = self.scope.variables = {**bound(names, positional), "nargin": numbers(len(positional))}
         if self.scope.is_main:
-            variables.update({key: self.supply(key) for key in names if key in self.supplied})
+            variables.update({name: self.supply(name) for name in names if name in self.supplied})
+        for item in declared:
+            key, default = item.children[0].key, item.first("default_value").children
+            value = given.get(key.lower(), variables.get(key))
+            if value is None and default:
+                value = self.value(default[0])
+            owner, _, option = key.partition(".")
+            if value is not None:
+                variables[owner] = {**variables.get(owner, {}), option: value} if option else value
 
 
 def _targets(node: Node) -> Iterator[Node]:

@@ -125,8 +125,8 @@ def _layer(call: Call, pixel_scale: float, *, is_last_dense: bool) -> Layer:
     if kind is FullyConnected and not from_data and "output_size" not in settings:
         raise ScriptError(f"line {call.line}: {call.function} needs its number of outputs.")
     if kind is ImageInput:
-        if gives_statistics(call):  # their shape says which it is
-            settings.pop("normalization_dimension", None)
+        if gives_statistics(call) and str(settings.get("normalization_dimension")).lower() == "element":
+            del settings["normalization_dimension"]  # their shape says so, and one number is not spread
         settings = {"normalization": "zerocenter", "pixel_scale": pixel_scale, **settings}
     elif issubclass(kind, LocalPooling):
         settings = {"stride": 1, **settings}

@@ -19,19 +19,24 @@ from convlet.layers import __all__ as _layer_names
 
 if TYPE_CHECKING:
     from convlet import datasets
+    from convlet.analysis.comparison import Comparison
     from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
     from convlet.analysis.results import Result
     from convlet.augmenter import ImageAugmenter
     from convlet.data import ImageDatastore
+    from convlet.experiments import CrossValidation, compare, cross_validate
     from convlet.history import History
     from convlet.matlab import MatlabScript, read_matlab_script
     from convlet.network import Network, analyze_network, load, pretrained, train_network
     from convlet.teaching import feature_maps
     from convlet.training.options import TrainingOptions
     from convlet.training.progress import TrainingInfo
+    from convlet.trust import Threshold
 
 # These are imported on first use, so that a program pays only for the parts that it calls.
 _HOMES = {
+    "Comparison": "analysis.comparison",
+    "CrossValidation": "experiments",
     "Evaluation": "analysis.evaluation",
     "History": "history",
     "ImageAugmenter": "augmenter",
@@ -40,9 +45,12 @@ _HOMES = {
     "Network": "network",
     "RegressionEvaluation": "analysis.evaluation",
     "Result": "analysis.results",
+    "Threshold": "trust",
     "TrainingInfo": "training.progress",
     "TrainingOptions": "training.options",
     "analyze_network": "network",
+    "compare": "experiments",
+    "cross_validate": "experiments",
     "datasets": "datasets",
     "feature_maps": "teaching",
     "load": "network",
@@ -52,7 +60,9 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "ConvletError",
+    "CrossValidation",
     "DataError",
     "EngineError",
     "Evaluation",
@@ -67,11 +77,14 @@ __all__ = [
     "RegressionEvaluation",
     "Result",
     "ScriptError",
+    "Threshold",
     "TrainingError",
     "TrainingInfo",
     "TrainingOptions",
     "analyze_network",
     "architectures",
+    "compare",
+    "cross_validate",
     "datasets",
     "feature_maps",
     "filters",

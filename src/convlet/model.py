@@ -1,7 +1,7 @@
 """A network as plain data: its graph, its arrays and what it knows of its training images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,10 @@ from convlet.errors import LayerError
 from convlet.graph import Graph, Node
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
+from convlet.memory import require_memory
+from convlet.trust import Trust
+
+_COPIES = 4  # of the weights in training: the model's, the engine's, their gradients and a solver's memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,7 @@ class Model:
     weights: Mapping[str, Floats]
     classes: NDArray[Any] | None = None
     brightest: float | None = 1.0
+    trust: Trust = field(default_factory=Trust)
 
     def __post_init__(self) -> None:
         if strays := self.weights.keys() ^ self.graph.parameters.keys():
@@ -44,6 +49,7 @@ class Model:
         kept: Mapping[str, Floats] | None = None,
     ) -> "Model":
         """Untrained, but for any `kept` arrays. Arrays that the layers were given move into its weights."""
+        check_room(graph)
         streams = np.random.default_rng(seed).spawn(len(graph.parameters))
         drawn = zip(graph.parameters.items(), streams, strict=True)
         kept = kept or {}
@@ -55,3 +61,14 @@ class Model:
     def arrays(self, node: Node) -> dict[str, Floats]:
         """One layer's arrays by role, such as "weights" and "bias"."""
         return {parameter.role: self.weights[key] for key, parameter in node.parameters.items()}
+
+
+def check_room(graph: Graph) -> None:
+    """Refuse weights that could never be trained here, before any time goes into drawing them."""
+    sizes = {key: parameter.size for key, parameter in graph.parameters.items()}
+    if largest := max(sizes, key=sizes.__getitem__, default=None):
+        require_memory(
+            4 * _COPIES * sum(sizes.values()),
+            f"Training {sum(sizes.values()):,} weights",
+            f"The most, {sizes[largest]:,}, are {largest}: make that layer smaller, or pool before it.",
+        )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet import surgery
+from convlet.analysis.decisions import check_target
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, as_responses, class_numbers
-from convlet.analysis.results import Result, result_rows
+from convlet.analysis.results import Result, Survey
 from convlet.analysis.summary import NetworkSummary
 from convlet.analysis.tables import listed
 from convlet.checks import is_whole, suggestion
@@ -32,6 +34,7 @@ from convlet.training.job import labelled, prepare
 from convlet.training.loop import Run
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
+from convlet.trust import Threshold
 
 _ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
 _MAT_OPTIONS = ("variable", "pixel_scale", "classes")
@@ -76,23 +79,34 @@ class Network:
         """Every array, statistics included, under keys such as "conv_1.weights". They are read-only."""
         return {key: _read_only(self._model.weights[key]) for key in self._model.graph.parameters}
 
+    @property
+    def calibrated(self) -> bool:
+        """Whether the confidences in `results` were fitted on validation images."""
+        return self._model.trust.calibration is not None
+
+    @property
+    def threshold(self) -> Threshold | None:
+        """The cut that `with_threshold` chose, with its recall and false rejects."""
+        return self._model.trust.threshold
+
     def predict(self, data: Any) -> Floats:
         """N x K scores, in the order of `classes`, or N x R responses for regression."""
         if self._is_ready(data):
             return self._engine.predict(data.reshape(1, *self._input.input_size)).reshape(1, -1)
-        return self._outputs(self._datastore(data)).reshape(-1, self._output_size)
+        return self._scores(self._datastore(data))
 
     def classify(self, data: Any) -> NDArray[Any]:
-        """The label with the highest score for each image."""
+        """The label with the highest score for each image, unless a threshold decides. It gives no status."""
+        if self.threshold is not None:
+            survey = Survey(self._model)
+            return self._needed_classes.take(survey.decide(self._scores(self._datastore(data), survey)))
         labels: NDArray[Any] = self._needed_classes.take(self.predict(data).argmax(axis=1))
         return labels
 
     def results(self, data: Any) -> list[Result]:
-        """A row for each image, in which a file that cannot be read gets a status and stops nothing."""
-        datastore = self._datastore(data)
-        unreadable: dict[int, str] = {}
-        scores = self._outputs(datastore, None, unreadable).reshape(-1, self._output_size)
-        return result_rows(datastore.files, scores, self._model.classes, unreadable)
+        """A row for each image, with a confidence and a status. An unreadable file stops nothing."""
+        datastore, survey = self._datastore(data), Survey(self._model, keep_going=True)
+        return survey.rows(datastore.files, self._scores(datastore, survey))
 
     def activations(self, data: Any, layer: str) -> Floats:
         """N x H x W x C outputs of the layer with this name."""
@@ -101,11 +115,27 @@ class Network:
     def evaluate(self, data: Any) -> Evaluation | RegressionEvaluation:
         """Predictions for labelled images beside their labels, and the figures that follow."""
         datastore = labelled(data, self._model.graph, "Evaluation")
-        labels = datastore.require_labels()
+        labels, survey = datastore.require_labels(), Survey(self._model, identify=True)
         if self._is_regression:
-            responses = as_responses(labels, self._output_size)
-            return RegressionEvaluation(responses, self.predict(datastore), datastore.files)
-        return Evaluation(self._needed_classes, labels, self.predict(datastore), datastore.files)
+            labels = as_responses(labels, self._output_size)
+        scores = self._scores(datastore, survey)
+        facts = datastore.files, datastore.groups, survey.seen, survey.unlike
+        if self._is_regression:
+            return RegressionEvaluation(labels, scores, *facts)
+        return Evaluation(self._needed_classes, labels, scores, *facts, self.threshold)
+
+    def with_threshold(self, data: Any, *, positive: Any, recall: float) -> "Network":
+        """A copy that finds this share of the `positive` images in `data`, with the fewest false rejects.
+
+        It also labels as positive any image that is unlike the training data. See its `threshold`.
+        """
+        classes, datastore = self._needed_classes, labelled(data, self._model.graph, "Choosing a threshold")
+        check_target(classes, datastore.require_labels(), positive, recall)
+        survey = Survey(self._model, identify=True)
+        trust = survey.with_threshold(datastore, self._scores(datastore, survey), positive, recall)
+        if trained := survey.seen["training"]:
+            say(f"The network learned from {trained:,} of these images, so expect a lower recall on others.")
+        return Network(replace(self._model, trust=trust), self._history, self._threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with all that `load` needs. A failure spares the old file."""
@@ -151,6 +181,8 @@ class Network:
     def __repr__(self) -> str:
         graph = self._model.graph
         outputs = f"{self._output_size} {'outputs' if self._model.classes is None else 'classes'}"
+        if self._model.classes is not None:
+            outputs += ", calibrated" if self.calibrated else ", uncalibrated"
         return f"<Network of {len(graph.nodes)} layers: {graph.input.shape} images to {outputs}>"
 
     @cached_property
@@ -182,11 +214,13 @@ class Network:
     def _datastore(self, data: Any) -> ImageDatastore:
         return as_datastore(data, self._input, regression=self._is_regression)
 
+    def _scores(self, datastore: ImageDatastore, survey: Survey | None = None) -> Floats:
+        return self._outputs(datastore, None, survey).reshape(-1, self._output_size)
+
     def _outputs(
-        self, datastore: ImageDatastore, layer: str | None = None, unreadable: dict[int, str] | None = None
+        self, datastore: ImageDatastore, layer: str | None = None, survey: Survey | None = None
     ) -> Floats:
-        """Given a dict for the reasons, an image that cannot be read is entered there and is no error."""
-        graph, keep_going = self._model.graph, unreadable is not None
+        graph, keep_going = self._model.graph, survey is not None and survey.keep_going
         shape = graph.output.shape if layer is None else graph.node(layer).shape
         outputs, done = np.empty((len(datastore), *shape), np.float32), 0
         for samples in stream_samples(datastore, self._input, threads=self._threads, keep_going=keep_going):
@@ -194,8 +228,8 @@ class Network:
                 check_pixel_range(samples, self._model.brightest)
             start, done = done, done + len(samples.images)
             outputs[start:done] = self._engine.predict(samples.images, layer)
-            if unreadable is not None:
-                unreadable.update({start + index: reason for index, reason in samples.unreadable.items()})
+            if survey is not None:
+                survey.add(start, samples)
         return outputs
 
 

@@ -22,6 +22,7 @@ from convlet.layers import (
 from convlet.layers.initializers import Floats
 from convlet.layers.weighted import Weighted
 from convlet.model import Model
+from convlet.trust import Trust
 
 Freeze = bool | str  # every kept layer, none, or those up to a named one
 
@@ -37,7 +38,9 @@ def with_head(model: Model, head: Sequence[Layer], after: str, freeze: Freeze = 
     body = model.graph.up_to(after)
     graph = Graph.build([*_frozen(body, freeze), *head])
     drawn = Model.initialize(graph, seed, kept={key: model.weights[key] for key in body.parameters})
-    return replace(drawn, brightest=model.brightest)
+    return replace(
+        drawn, brightest=model.brightest, trust=Trust(model.trust.appearance, seen=model.trust.seen)
+    )
 
 
 def with_frozen(model: Model, freeze: Freeze) -> Model:

@@ -62,3 +62,16 @@ def test_regression():
     result = cl.RegressionEvaluation(np.float32([[0, 0], [2, 0]]), np.float32([[3, -4], [2, 5]]))
     assert (result.rmse, result.mean_baseline) == (5, 1)
     assert list(result.table())[1] == (0, 0, 0, 3, -4)
+
+
+def test_always_answering_good_is_shown_up():
+    result = evaluation(["defect", "good"], ["good"] * 5000 + ["defect"] * 80, [1] * 5080)
+    assert result.accuracy == result.majority_baseline
+    assert (result.per_class["defect"].recall, result.roc_area) == (0, 0.5)
+    assert "commonest class gives 98.43%" in str(result)
+
+
+def test_the_confident_errors_come_first():
+    scores = np.float32([[0.4, 0.6], [1e-9, 1], [0.9, 0.1], [1e-20, 1], [0.2, 0.8]])
+    result = cl.Evaluation(np.array([0, 1]), np.zeros(5, int), scores, list("abcde"))
+    assert [row.path for row in result.mistakes] == list("dbea")

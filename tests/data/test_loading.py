@@ -202,9 +202,9 @@ def test_pixel_range():
 
 def test_fingerprints_follow_content_alone():
     images = COLOUR.reshape(-1, 6, 8, 1)
-    prints = fingerprints(load(images))
+    prints = fingerprints(load(images).images)
     assert len(set(prints)) == len(images)
-    assert_array_equal(fingerprints(load(images[::-1] / 255)), prints[::-1])
+    assert_array_equal(fingerprints(load(images[::-1] / 255).images), prints[::-1])
 
 
 @pytest.mark.parametrize(("dimension", "axes"), [("auto", (0, 1, 2)), ("element", 0), ("all", None)])

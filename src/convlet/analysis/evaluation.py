@@ -1,20 +1,27 @@
 """How well a network did on labelled images. Every figure derives from one row for each image."""
 
+import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.analysis.tables import aligned, listed, write_csv
+from convlet.analysis.decisions import decide
+from convlet.analysis.exposure import exposure_notes
+from convlet.analysis.statistics import Groups, mean_interval, roc_area, share_interval
+from convlet.analysis.tables import aligned, listed, save_csv
+from convlet.data.wording import counted
 from convlet.errors import DataError
-from convlet.files import replacing
 from convlet.layers.initializers import Floats
+from convlet.trust import Interval, Threshold, Use
+
+_ERRORS_SHOWN = 5
 
 
 def class_numbers(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int32]:
@@ -61,9 +68,15 @@ class Results(ABC):
 
     files: Sequence[str] | None
     labels: NDArray[Any]
+    groups: Groups
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    @abstractmethod
+    def notes(self) -> list[str]:
+        """What the figures alone would hide."""
 
     @abstractmethod
     def figures(self) -> dict[str, Any]:
@@ -75,17 +88,21 @@ class Results(ABC):
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Save `table()`, as UTF-8 that spreadsheets recognize."""
-        try:
-            with (
-                replacing(Path(path)) as draft,
-                draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
-            ):
-                write_csv(file, self.table())
-        except (OSError, ValueError) as problem:
-            reason = getattr(problem, "strerror", problem)
-            raise DataError(
-                f"Cannot save {path}: {reason}. Name a file in a folder that can be written."
-            ) from None
+        save_csv(path, self.table())
+
+    @property
+    def note(self) -> str | None:
+        """All the `notes` as one text."""
+        return " ".join(self.notes) or None
+
+    @property
+    def _interval_name(self) -> str:
+        if self.groups is None:
+            return "95% interval"
+        return f"95% interval over {counted(len(set(self.groups.tolist())), 'group')}"
+
+    def _with_notes(self, lines: list[str]) -> str:
+        return "\n".join([*lines, "", *self.notes] if self.notes else lines)
 
     def _identities(self) -> tuple[str, Sequence[object]]:
         return ("image", range(len(self))) if self.files is None else ("path", self.files)
@@ -93,12 +110,20 @@ class Results(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Results):
-    """A classifier's N x K `scores`, whose columns are `network_classes`, beside the true `labels`."""
+    """A classifier's N x K `scores`, whose columns are `network_classes`, beside the true `labels`.
+
+    `seen` counts the images that the network had met, by use, and `unlike` gives the reason, by position,
+    for each that is unlike its training data.
+    """
 
     network_classes: NDArray[Any]
     labels: NDArray[Any]
     scores: Floats
     files: Sequence[str] | None = None
+    groups: Groups = None
+    seen: Mapping[Use, int] = field(default_factory=dict)
+    unlike: Mapping[int, str] = field(default_factory=dict)
+    threshold: Threshold | None = None
 
     @cached_property
     def predictions(self) -> NDArray[Any]:
@@ -112,6 +137,63 @@ class Evaluation(Results):
     def accuracy(self) -> float:
         """The share of images, 0..1, that got their label. One of a class that the network lacks is wrong."""
         return float(self.correct.mean())
+
+    @cached_property
+    def accuracy_interval(self) -> Interval:
+        """95%, over groups where there are any. It allows for the choice of images, not of training seed."""
+        return share_interval(self.correct, self.groups)
+
+    @cached_property
+    def roc_areas(self) -> dict[Any, float | None]:
+        """For each of the network's classes against the rest. None without images of both."""
+        names = enumerate(self.network_classes.tolist())
+        return {name: roc_area(self.scores[:, column], self._true == column) for column, name in names}
+
+    @property
+    def roc_area(self) -> float | None:
+        """The mean over the classes that have one."""
+        areas = [area for area in self.roc_areas.values() if area is not None]
+        return sum(areas) / len(areas) if areas else None
+
+    @cached_property
+    def mistake_order(self) -> NDArray[np.intp]:
+        """The positions of the wrong images, those with the highest score for their wrong class first."""
+        wrong = np.flatnonzero(~self.correct)
+        scores, everyone = self.scores[wrong], np.arange(len(wrong))
+        given = scores[everyone, self._predicted[wrong]]
+        scores[everyone, self._predicted[wrong]] = 0  # what is left tells apart scores that round to 1
+        return wrong[np.lexsort((scores.sum(axis=1), -given))]
+
+    @property
+    def mistakes(self) -> list[Row]:
+        """The wrong rows, the most confident first. That is where wrong labels gather."""
+        return [self.rows[position] for position in self.mistake_order]
+
+    @property
+    def errors(self) -> NDArray[np.float64]:
+        """1 for each wrong image and 0 for each right one."""
+        return np.logical_not(self.correct).astype(np.float64)
+
+    @property
+    def score(self) -> float:
+        """The main figure: the accuracy."""
+        return self.accuracy
+
+    @property
+    def score_text(self) -> str:
+        return f"{self.accuracy:.2%}"
+
+    @property
+    def headline(self) -> str:
+        low, high = self.accuracy_interval
+        return (
+            f"{self.score_text} ({self.correct.sum():,} of {len(self):,} images), "
+            f"{self._interval_name} {low:.1%} to {high:.1%}"
+        )
+
+    @property
+    def baseline_text(self) -> str:
+        return f"always answering with the commonest class gives {self.majority_baseline:.2%}"
 
     @property
     def majority_baseline(self) -> float:
@@ -163,11 +245,18 @@ class Evaluation(Results):
         return {
             "images": len(self),
             "accuracy": self.accuracy,
+            "accuracy_interval": self.accuracy_interval,
             "majority_baseline": self.majority_baseline,
+            "roc_area": self.roc_area,
             "classes": self.classes.tolist(),
             "unknown_classes": self.unknown_classes.tolist(),
-            "per_class": [{"class": name, **figures._asdict()} for name, figures in self.per_class.items()],
+            "per_class": [
+                {"class": name, **figures._asdict(), "roc_area": area}
+                for (name, figures), area in zip_longest(self.per_class.items(), self.roc_areas.values())
+            ],
             "confusion_matrix": self.confusion_matrix.tolist(),
+            "threshold": self.threshold and asdict(self.threshold),
+            "notes": self.notes,
         }
 
     def table(self) -> Iterator[Sequence[object]]:
@@ -181,24 +270,44 @@ class Evaluation(Results):
 
     def __str__(self) -> str:
         rows = [
-            [name, f"{support:,}", *("-" if share is None else f"{share:.1%}" for share in shares)]
-            for name, (support, *shares) in self.per_class.items()
+            [name, f"{support:,}", *(_shown(share, ".1%") for share in shares), _shown(area, ".4f")]
+            for (name, (support, *shares)), area in zip_longest(
+                self.per_class.items(), self.roc_areas.values()
+            )
         ]
         lines = [
-            f"Accuracy: {self.accuracy:.2%} ({self.correct.sum():,} of {len(self):,} images); "
-            f"always answering with the commonest class gives {self.majority_baseline:.2%}",
+            f"Accuracy: {self.headline}",
+            f"For comparison, {self.baseline_text}",
             "",
-            aligned([["Class", "Images", "Precision", "Recall", "F1"], *rows]),
+            aligned([["Class", "Images", "Precision", "Recall", "F1", "ROC area"], *rows]),
         ]
-        return "\n".join([*lines, "", self.note] if self.note else lines)
+        heading, identities = self._identities()
+        if worst := [
+            [
+                identities[at],
+                self.labels[at],
+                self.predictions[at],
+                f"{self.scores[at, self._predicted[at]]:.4f}",
+            ]
+            for at in self.mistake_order[:_ERRORS_SHOWN]
+        ]:
+            header = [heading.capitalize(), "Truth", "Prediction", "Score"]
+            lines += ["", "The most confident errors:", aligned([header, *worst], left=3)]
+        return self._with_notes(lines)
 
     @property
-    def note(self) -> str | None:
-        """What the accuracy alone would hide."""
-        if not len(self.unknown_classes):
-            return None
-        count = np.count_nonzero(self._true >= len(self.network_classes))
-        return f"The network has no class {listed(self.unknown_classes)}, so {count:,} images count as wrong."
+    def notes(self) -> list[str]:
+        notes = exposure_notes(self.seen, len(self))
+        if len(self.unknown_classes):
+            count = np.count_nonzero(self._true >= len(self.network_classes))
+            notes.append(
+                f"The network has no class {listed(self.unknown_classes)}, "
+                f"so {count:,} images count as wrong."
+            )
+        if self.threshold:
+            name = listed([self.threshold.positive])
+            notes.append(f"A threshold applies: an image is {name} from a score of {self.threshold.cut:.6g}.")
+        return notes + _unlike_notes(self.unlike)
 
     @cached_property
     def _true(self) -> NDArray[np.int32]:
@@ -206,7 +315,7 @@ class Evaluation(Results):
 
     @cached_property
     def _predicted(self) -> NDArray[np.intp]:
-        return np.asarray(self.scores.argmax(axis=1))
+        return decide(self.scores, self.network_classes, self.threshold, self.unlike)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,6 +325,9 @@ class RegressionEvaluation(Results):
     labels: Floats
     predictions: Floats
     files: Sequence[str] | None = None
+    groups: Groups = None
+    seen: Mapping[Use, int] = field(default_factory=dict)
+    unlike: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def rmse(self) -> float:
@@ -223,12 +335,50 @@ class RegressionEvaluation(Results):
         return root_mean_square(self.predictions - self.labels)
 
     @property
+    def rmse_interval(self) -> Interval:
+        """95%, over groups where there are any."""
+        return Interval(*(math.sqrt(max(end, 0)) for end in mean_interval(self.errors, self.groups)))
+
+    @property
+    def errors(self) -> NDArray[np.float64]:
+        """Each image's squared error."""
+        return np.asarray(np.square(self.predictions - self.labels, dtype=np.float64).sum(axis=1))
+
+    @property
+    def score(self) -> float:
+        """The main figure: the RMSE."""
+        return self.rmse
+
+    @property
+    def score_text(self) -> str:
+        return f"{self.rmse:.4g}"
+
+    @property
+    def headline(self) -> str:
+        low, high = self.rmse_interval
+        return f"{self.score_text} ({len(self):,} images), {self._interval_name} {low:.4g} to {high:.4g}"
+
+    @property
+    def baseline_text(self) -> str:
+        return f"always answering with the mean gives {self.mean_baseline:.4g}"
+
+    @property
+    def notes(self) -> list[str]:
+        return exposure_notes(self.seen, len(self)) + _unlike_notes(self.unlike)
+
+    @property
     def mean_baseline(self) -> float:
         """The RMSE of always answering with these images' mean."""
         return root_mean_square(self.labels - self.labels.mean(axis=0, dtype=np.float64))
 
     def figures(self) -> dict[str, Any]:
-        return {"images": len(self), "rmse": self.rmse, "mean_baseline": self.mean_baseline}
+        return {
+            "images": len(self),
+            "rmse": self.rmse,
+            "rmse_interval": [end if math.isfinite(end) else None for end in self.rmse_interval],
+            "mean_baseline": self.mean_baseline,
+            "notes": self.notes,
+        }
 
     def table(self) -> Iterator[Sequence[object]]:
         heading, identities = self._identities()
@@ -241,10 +391,15 @@ class RegressionEvaluation(Results):
         return f"<RegressionEvaluation of {len(self):,} images: RMSE {self.rmse:.4g}>"
 
     def __str__(self) -> str:
-        return (
-            f"RMSE: {self.rmse:.4g} ({len(self):,} images); "
-            f"always answering with the mean gives {self.mean_baseline:.4g}"
-        )
+        return self._with_notes([f"RMSE: {self.headline}", f"For comparison, {self.baseline_text}"])
+
+
+def _unlike_notes(unlike: Mapping[int, str]) -> list[str]:
+    return [f"Unlike the training data: {counted(len(unlike), 'image')}."] if unlike else []
+
+
+def _shown(figure: float | None, form: str) -> str:
+    return "-" if figure is None else format(figure, form)
 
 
 def _share(part: int, whole: int) -> float | None:

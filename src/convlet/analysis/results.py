@@ -1,31 +1,86 @@
-"""A network's answer for each image, including those that could not be read."""
+"""A network's answer for each image, with how far it can be trusted."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from convlet.analysis.appearance import UNLIKE, unlike
+from convlet.analysis.calibration import confidences
+from convlet.analysis.decisions import decide, fit_threshold
+from convlet.analysis.exposure import count_seen, remember
+from convlet.data import ImageDatastore, Samples, fingerprints
 from convlet.layers.initializers import Floats
+from convlet.model import Model
+from convlet.trust import Fingerprints, Trust, Use
 
 
 class Result(NamedTuple):
-    """`confidence` is the label's score. Regression has no label: its `scores` are the responses."""
+    """`confidence` is the chance that the label is right, or its plain score if the network is uncalibrated.
+
+    Regression has no label: its `scores` are the responses.
+    """
 
     path: str | None  # None for an image that came as an array
     label: Any
     confidence: float | None
     scores: Floats | None
-    status: Literal["ok", "unreadable"]
+    status: Literal["ok", "unreadable", "unlike the training data"]
     reason: str | None = None  # why the status is not "ok"
 
 
-def result_rows(
-    files: Sequence[str] | None, scores: Floats, classes: NDArray[Any] | None, unreadable: Mapping[int, str]
-) -> list[Result]:
-    nothing = [None] * len(scores)
-    labels = nothing if classes is None else classes.take(scores.argmax(axis=1)).tolist()
-    confidences = nothing if classes is None else scores.max(axis=1).tolist()
-    rows = [Result(*cells, "ok") for cells in zip(files or nothing, labels, confidences, scores, strict=True)]
-    for position, reason in unreadable.items():
-        rows[position] = Result(rows[position].path, None, None, None, "unreadable", reason)
-    return rows
+@dataclass(eq=False)
+class Survey:
+    """What is noticed about images as they pass through a model, by their positions."""
+
+    model: Model
+    keep_going: bool = False  # whether an unreadable image is entered here, rather than raised
+    identify: bool = False  # whether to take fingerprints
+    unreadable: dict[int, str] = field(default_factory=dict, init=False)
+    unlike: dict[int, str] = field(default_factory=dict, init=False)
+    _fingerprints: list[Fingerprints] = field(default_factory=list, init=False)
+
+    def add(self, start: int, samples: Samples) -> None:
+        strange = unlike(samples.images, self.model.trust.appearance)
+        self.unlike.update({start + index: reason for index, reason in strange.items()})
+        self.unreadable.update({start + index: reason for index, reason in samples.unreadable.items()})
+        if self.identify:
+            self._fingerprints.append(fingerprints(samples.images))
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        return np.concatenate([np.empty(0, np.uint64), *self._fingerprints])
+
+    @property
+    def seen(self) -> Counter[Use]:
+        return count_seen(self.model.trust.seen, self.fingerprints)
+
+    def decide(self, scores: Floats) -> NDArray[np.intp]:
+        assert self.model.classes is not None
+        return decide(scores, self.model.classes, self.model.trust.threshold, self.unlike)
+
+    def with_threshold(
+        self, datastore: ImageDatastore, scores: Floats, positive: Any, recall: float
+    ) -> Trust:
+        """The model's trust with a threshold that these images chose, which they can no longer test."""
+        classes, trust = self.model.classes, self.model.trust
+        assert classes is not None
+        labels, groups = datastore.require_labels(), datastore.groups
+        threshold = fit_threshold(scores, classes, labels, groups, self.unlike, positive, recall)
+        return replace(trust, threshold=threshold, seen=remember(trust.seen, "choosing", self.fingerprints))
+
+    def rows(self, files: Sequence[str] | None, scores: Floats) -> list[Result]:
+        labels = chances = nothing = [None] * len(scores)
+        if self.model.classes is not None:
+            chosen = self.decide(scores)
+            labels = self.model.classes.take(chosen).tolist()
+            chances = confidences(scores, chosen, self.model.trust.calibration).tolist()
+        rows = [Result(*cells, "ok") for cells in zip(files or nothing, labels, chances, scores, strict=True)]
+        for position, reason in self.unlike.items():
+            rows[position] = rows[position]._replace(status=UNLIKE, reason=reason)
+        for position, reason in self.unreadable.items():
+            rows[position] = Result(rows[position].path, None, None, None, "unreadable", reason)
+        return rows

@@ -6,6 +6,7 @@ from convlet import engines
 from convlet.analysis.tables import aligned
 from convlet.graph import Graph, Node
 from convlet.layers.geometry import Shape, dimensions
+from convlet.model import check_room
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class NetworkSummary:
 
     @classmethod
     def of(cls, graph: Graph, mini_batch_size: int) -> "NetworkSummary":
+        check_room(graph)
         layers = tuple(map(LayerSummary.of, graph.nodes))
         return cls(
             layers,

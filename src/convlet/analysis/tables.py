@@ -1,11 +1,15 @@
 """Rows of results for terminals and spreadsheets, in which users' names stay text."""
 
 import csv
+import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from convlet.data.wording import printable, some
+from convlet.errors import DataError
+from convlet.files import replacing
 
 _FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)(\s*[=+@-]|[\t\r])")
 
@@ -35,3 +39,18 @@ def write_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
         for row in rows
     )
+
+
+def save_csv(path: str | os.PathLike[str], rows: Iterable[Sequence[object]]) -> None:
+    """As UTF-8 that spreadsheets recognize. A failure spares the old file."""
+    try:
+        with (
+            replacing(Path(path)) as draft,
+            draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+        ):
+            write_csv(file, rows)
+    except (OSError, ValueError) as problem:
+        reason = getattr(problem, "strerror", problem)
+        raise DataError(
+            f"Cannot save {path}: {reason}. Name a file in a folder that can be written."
+        ) from None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from convlet.cli.experiments import check, compare, cross_validate, threshold
 from convlet.cli.matlab import convert
 from convlet.cli.results import classify, evaluate, export, summary
 from convlet.cli.training import demo, train
@@ -19,7 +20,19 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-_COMMANDS: list[Callable[..., int | None]] = [demo, train, classify, evaluate, summary, export, convert]
+_COMMANDS: list[Callable[..., int | None]] = [
+    demo,
+    check,
+    train,
+    classify,
+    evaluate,
+    cross_validate,
+    compare,
+    threshold,
+    summary,
+    export,
+    convert,
+]
 for position, command in enumerate(_COMMANDS):
     app.command(sort_key=position)(command)
 

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter, validators
 
+from convlet.analysis.evaluation import Results
 from convlet.analysis.tables import write_csv
+from convlet.experiments import CrossValidation
 
 _FORM = Group("Output", validator=validators.mutually_exclusive)
 Json = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False, group=_FORM)]
@@ -25,3 +27,12 @@ def print_csv(rows: Iterable[Sequence[object]]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     write_csv(sys.stdout, rows)
+
+
+def print_results(results: Results | CrossValidation, json: bool, csv: bool) -> None:
+    if json:
+        print_json(results.figures())
+    elif csv:
+        print_csv(results.table())
+    else:
+        print(results)

@@ -8,20 +8,26 @@ import numpy as np
 from cyclopts import Parameter
 
 import convlet as cl
+from convlet.analysis.appearance import UNLIKE
 from convlet.analysis.tables import aligned, listed
 from convlet.cli import sources
-from convlet.cli.output import Csv, Json, print_csv, print_json
-from convlet.data.wording import printable
+from convlet.cli.output import Csv, Json, print_csv, print_json, print_results
+from convlet.data import as_datastore
+from convlet.data.wording import counted, printable, some
 from convlet.training.progress import say
 
 ModelPath = Annotated[Path, Parameter(help="A saved model.")]
+LabelledData = Annotated[
+    Path,
+    Parameter(help="A folder or zip with a subfolder for each class, or a CSV table of files and labels."),
+]
 Threads = Annotated[int | None, Parameter(help="The most threads to use; by default, one for each core.")]
 
 
 def classify(
     model: ModelPath, files: list[Path], /, *, json: Json = False, csv: Csv = False, threads: Threads = None
 ) -> int:
-    """Print the label of each image, or for regression its responses.
+    """Print the label, confidence and status of each image, or for regression its responses.
 
     Parameters
     ----------
@@ -44,10 +50,16 @@ def classify(
             ]
         )
     elif lines := [
-        [row.path, *map(_rounded, _answer(row, len(columns)))] for row in rows if row.status == "ok"
+        [row.path, *map(_rounded, _answer(row, len(columns))), "" if row.status == "ok" else row.status]
+        for row in rows
+        if row.scores is not None
     ]:
         print(aligned(lines, left=1 if net.classes is None else 2))
-    failures = [row for row in rows if row.status != "ok"]
+    if net.classes is not None and not net.calibrated:
+        say("This model is uncalibrated, having had no validation images: a confidence is its plain score.")
+    if strange := sum(row.status == UNLIKE for row in rows):
+        say(f"Unlike the training data, and not to be relied on: {counted(strange, 'image')}.")
+    failures = [row for row in rows if row.status == "unreadable"]
     for row in failures:
         say(f"convlet: Cannot use {row.path}: {row.reason}")
     return 1 if failures else 0
@@ -56,7 +68,7 @@ def classify(
 def _answer(row: cl.Result, width: int) -> list[Any]:
     if row.scores is None:
         return [None] * width
-    return list(row.scores) if row.label is None else [row.label, row.scores.max()]
+    return list(row.scores) if row.label is None else [row.label, np.float32(row.confidence)]
 
 
 def _rounded(value: Any) -> Any:
@@ -64,22 +76,26 @@ def _rounded(value: Any) -> Any:
 
 
 def evaluate(
-    model: ModelPath, data: Path, /, *, json: Json = False, csv: Csv = False, threads: Threads = None
+    model: ModelPath, data: LabelledData, /, *, json: Json = False, csv: Csv = False, threads: Threads = None
 ) -> None:
-    """Print how well a model does on labelled images.
+    """Print how well a model does on labelled images: on their test part, if they are divided."""
+    net = cl.load(model, threads=threads)
+    print_results(net.evaluate(held_out_part(data, net, "test", "validation")), json, csv)
 
-    Parameters
-    ----------
-    data
-        A folder or zip with a subfolder of images for each class, or a CSV table of files and labels.
-    """
-    evaluation = cl.load(model, threads=threads).evaluate(data)
-    if json:
-        print_json(evaluation.figures())
-    elif csv:
-        print_csv(evaluation.table())
-    else:
-        print(evaluation)
+
+def held_out_part(data: Path, net: cl.Network, *choices: str) -> cl.ImageDatastore:
+    """All the images or, if they are divided, the first of these parts that they have with labels."""
+    images = as_datastore(data, regression=net.model.graph.task == "regression")
+    if len(parts := images.parts) < 2:
+        return images
+    for name in choices:
+        if name in parts and parts[name].labels is not None:
+            say(f"Using the {name} part alone.")
+            return parts[name]
+    raise cl.DataError(
+        f"{data} is divided into {some(parts)}, with no labelled {' or '.join(choices)} part. "
+        "Give the folder of the part to use."
+    )
 
 
 def export(

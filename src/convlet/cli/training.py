@@ -3,7 +3,7 @@
 import signal
 from functools import partial
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -80,7 +80,7 @@ def train(
     """
     check_writable(output)
     given, choice = given_flags(flags), None
-    images = as_datastore(data, regression=cast(bool, regression))
+    images = as_datastore(data, regression=regression)
     if settings and not matlab.is_script(network):
         raise cl.OptionError("--set is for a MATLAB script, given as --network. Leave it out.")
     if network is None or network.lower() in pretrained.NAMES:
@@ -89,7 +89,7 @@ def train(
         images, options = choice.training, choice.options
         layers = cl.Network(choice.start) if isinstance(choice.start, Model) else choice.start
     else:
-        source = sources.open_source(network, input_size, partial(_fitted_size, images), settings)
+        source = sources.open_source(network, input_size, partial(fitted_size, images), settings)
         if is_mat(data) and _is_regression(source.layers):  # the file may hold both classes and numbers
             images = as_datastore(data, regression=True)
         images, validation = automatic.given_parts(images)
@@ -118,7 +118,7 @@ def train(
     return _status(net)
 
 
-def _fitted_size(images: cl.ImageDatastore, usual: sources.Size) -> sources.Size:
+def fitted_size(images: cl.ImageDatastore, usual: sources.Size) -> sources.Size:
     """Keep the images' colours, and their size if it is small and uniform."""
     survey = automatic.Survey.of(images)
     height, width, channels = survey.size

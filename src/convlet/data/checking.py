@@ -37,11 +37,24 @@ class DataCheck:
         """Whether nothing needs repair. Imbalance and plain duplicates do not."""
         return not (self.unreadable or self.conflicts or self.leaks)
 
+    def figures(self) -> dict[str, Any]:
+        """The findings as plain values, ready for JSON."""
+        listed = {
+            name: getattr(self, name) for name in ("depths", "unreadable", "duplicates", "conflicts", "leaks")
+        }
+        return {
+            "ok": self.ok,
+            "images": len(self.readable),
+            "class_counts": self.class_counts,
+            "sizes": {dimensions(size): count for size, count in self.sizes.items()},
+            **listed,
+        }
+
     def __repr__(self) -> str:
         lines = [counted(len(self.readable), "image")]
         tallies = {
             "Classes": self.class_counts,
-            "Sizes": {dimensions(size): count for size, count in self.sizes.items()},
+            "Sizes": self.figures()["sizes"],
             "Depths": self.depths,
         }
         for title, tally in tallies.items():

@@ -9,15 +9,19 @@ import numpy as np
 from convlet.data.arrays import as_array, check_shape, is_one_image
 from convlet.data.datastore import ImageDatastore
 from convlet.data.decoding import from_pillow
+from convlet.data.matlab import is_mat
 from convlet.data.sources import Arrays, Pictures, is_pillow
 from convlet.errors import DataError
 from convlet.layers.image_input import ImageInput
 
 
-def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool = False) -> ImageDatastore:
-    """Take a datastore, folder, zip, CSV table, files, Pillow images or an array, alone or as (X, y).
+def as_datastore(
+    data: Any, layer: ImageInput | None = None, *, regression: bool | None = False
+) -> ImageDatastore:
+    """Take a datastore, folder, zip, CSV or .mat file, files, Pillow images or an array, alone or as (X, y).
 
-    The layer settles what the axes of an array are. With `regression`, labels are read as responses.
+    The layer settles what the axes of an array are. With `regression`, labels are read as responses,
+    and with None their type decides.
     """
     labels = None
     if isinstance(data, tuple) and len(data) == 2 and not _two_pictures(*data):
@@ -30,14 +34,18 @@ def as_datastore(data: Any, layer: ImageInput | None = None, *, regression: bool
         datastore = data
     else:
         datastore = _from_other(data, labels, layer, regression)
-    return datastore.for_task(regression=regression)
+    return datastore if regression is None else datastore.for_task(regression=regression)
 
 
 def _two_pictures(first: object, second: object) -> bool:
     return is_pillow(second) or all(isinstance(item, str | os.PathLike) for item in (first, second))
 
 
-def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool) -> ImageDatastore:
+def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool | None) -> ImageDatastore:
+    if isinstance(data, list) and len(data) == 1 and is_mat(data[0]):
+        data = data[0]
+    if is_mat(data) and labels is None:
+        return ImageDatastore.from_mat(data, regression=regression)
     if isinstance(data, str | os.PathLike):
         if labels is None and str(data).lower().endswith((".csv", ".tsv")):
             return ImageDatastore.from_table(data, regression=regression)

@@ -20,8 +20,10 @@ from convlet.data.wording import NOT_FINITE, counted, unreadable_error
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 from convlet.layers.image_input import ImageInput
+from convlet.memory import require_memory
 
 _CHUNK_VALUES, _CHUNK_IMAGES = 2**21, 2048
+_AHEAD = 4  # chunks that may be decoded before they are asked for
 _PREPARATION_VERSION = 1  # raise it when the same files would give other pixels, to retire cached sets
 
 _Prepared = tuple[
@@ -89,7 +91,9 @@ class _Reader:
         if isinstance(source, Arrays):
             check_shape(source.array, self.layer, source.array.shape)
         else:
-            results = source.map(self._prepare, rows, self.threads, ahead=4 * step)
+            size = (_AHEAD + 2) * step * math.prod(self.layer.input_size) * FLOAT32.itemsize
+            require_memory(size, f"Preparing {self.layer.shape} images", "Use a smaller ImageInput.")
+            results = source.map(self._prepare, rows, self.threads, ahead=_AHEAD * step)
         for start in range(0, len(rows), step):
             chunk = rows[start : start + step]
             if isinstance(source, Arrays):

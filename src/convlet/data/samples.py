@@ -1,17 +1,20 @@
 """Images that are ready for an engine, and what can be measured from them."""
 
+import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.data.pixels import FLOAT32, FULL_SCALE, Pixels, blocks, digest, fractions
+from convlet.data.pixels import FLOAT32, FULL_SCALE, Pixels, blocks, fractions
 from convlet.errors import DataError
 from convlet.layers.image_input import ImageInput
 from convlet.layers.initializers import Floats
 
+FINGERPRINT_BYTES = 6  # a million images meet a stranger among 10,000 once in 28,000 tries
 _FAR = 4  # times brighter
 
 
@@ -39,10 +42,25 @@ def check_pixel_range(samples: Samples, trained_brightest: float) -> None:
         )
 
 
-def fingerprints(samples: Samples) -> NDArray[np.uint64]:
-    """64 bits for each image as the network sees it, the same whatever its file format, type or company."""
-    parts = (fractions(samples.images[block]) for block in blocks(samples.images))
-    return np.fromiter((digest(image) for part in parts for image in part), np.uint64, len(samples.images))
+def fingerprints(images: Pixels, rows: NDArray[np.int64] | None = None) -> NDArray[np.uint64]:
+    """A number for each prepared image, or for these rows, the same whatever its file format or type.
+
+    It is the top of a sum of the pixels' bits times fixed odd numbers: a hash that NumPy takes for many
+    images at once. Model files hold these, so it must never change.
+    """
+    rows = np.arange(len(images)) if rows is None else rows
+    size = math.prod(images.shape[1:])
+    multipliers, step = _multipliers(size), max(1, 2**15 // size)
+    sums = np.empty(len(rows), np.uint64)
+    for start in range(0, len(rows), step):
+        bits = fractions(images[rows[start : start + step]]).view(np.uint32).reshape(-1, size)
+        sums[start : start + step] = bits.astype(np.uint64) @ multipliers
+    return sums >> np.uint64(64 - 8 * FINGERPRINT_BYTES)
+
+
+@lru_cache(maxsize=1)
+def _multipliers(count: int) -> NDArray[np.uint64]:
+    return np.asarray(np.frombuffer(hashlib.shake_128(b"convlet").digest(8 * count), "<u8") | np.uint64(1))
 
 
 def input_statistics(samples: Samples, layer: ImageInput) -> dict[str, Floats]:

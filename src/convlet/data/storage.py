@@ -13,22 +13,12 @@ import numpy as np
 from convlet.data.pixels import Pixels
 from convlet.errors import DataError, OptionError
 from convlet.files import cache_folder, replacing
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from convlet.memory import usable_memory
 
 
 def memory_budget() -> float:
     """Bytes that one set of images may take in memory: by default, a quarter of what the process may use."""
-    limits = []
-    with suppress(ImportError):  # not on Windows
-        import resource
-
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return _megabytes("CONVLET_IMAGE_MEMORY_MB", min((n for n in limits if n > 0), default=8e9) / 4)
+    return _megabytes("CONVLET_IMAGE_MEMORY_MB", (usable_memory() or 8e9) / 4)
 
 
 def _megabytes(variable: str, default_bytes: float) -> float:

@@ -18,6 +18,7 @@ import numpy as np
 from convlet import layers
 from convlet.errors import ConvletError, ModelFileError
 from convlet.files import replacing
+from convlet.formats.trust import describe_trust, read_trust
 from convlet.graph import Graph
 from convlet.history import History
 from convlet.layers.initializers import Floats
@@ -65,6 +66,7 @@ def write(path: Path, contents: Contents) -> None:
         "layers": describe_layers(model.graph),
         "classes": None if model.classes is None else model.classes.tolist(),
         "brightest": None if model.brightest is None else float(model.brightest),
+        "trust": describe_trust(model.trust),
         "history": None if history is None else history.outcome,
         "run": contents.run,
     }
@@ -173,7 +175,8 @@ def _contents(description: Mapping[str, Any], arrays: Mapping[str, Floats]) -> C
     known = type(brightest) is float and 0 <= brightest < math.inf
     _require(known or brightest is None, "its pixel range is not a number")
     _require(run is None or isinstance(run, dict), "its run is not described")
-    model = Model(graph, weights, _classes(description["classes"], graph), brightest)
+    classes = _classes(description["classes"], graph)
+    model = Model(graph, weights, classes, brightest, read_trust(description["trust"], classes))
     return Contents(model, _history(description["history"], groups.pop("history", {})), run, groups)
 
 

@@ -20,6 +20,7 @@ from convlet.training.job import Job
 from convlet.training.progress import Display, TrainingInfo, say
 from convlet.training.record import Record
 from convlet.training.signals import TERMINATED, stop_requests
+from convlet.training.trust import calibrated, first_trust
 from convlet.training.validation import validation_figures
 
 CALL_SECONDS = 0.08  # the longest that Ctrl-C should wait for the engine
@@ -51,7 +52,7 @@ class Run:
         self._job, self._options, self._schedule = job, job.options, job.schedule
         self._folder = RunFolder(job)
         checkpoint = self._folder.open()
-        self._model = job.model if checkpoint is None else checkpoint.model
+        self._model = replace(job.model if checkpoint is None else checkpoint.model, trust=first_trust(job))
         self._engine = job.engine
         self._set_weights(self._model.weights)
         self._record = Record(job.metric, job.validation is not None, job.options.objective)
@@ -68,6 +69,7 @@ class Run:
         self._snapshots: deque[tuple[int, Weights]] = deque(maxlen=2)
         self._step_seconds = math.inf
         self._validated: dict[str, float] = {}  # the latest validation, before rounding to float32
+        self._validation_outputs: Floats | None = None
 
     def train(self) -> Outcome:
         with stop_requests() as requests:
@@ -164,7 +166,10 @@ class Run:
         self._record.add_validation(self._validated)
 
     def _validation_figures(self) -> dict[str, float]:
-        figures = validation_figures(self._engine, self._job)
+        assert self._job.validation is not None
+        images = self._job.validation.images
+        self._validation_outputs = self._engine.predict(images).reshape(len(images), -1)
+        figures = validation_figures(self._validation_outputs, self._job)
         if not math.isfinite(figures["validation_loss"]):
             raise _DivergedError(f"After iteration {self._iteration:,}, the validation loss")
         return figures
@@ -232,7 +237,8 @@ class Run:
         if validates and (self._has_statistics or not self._validated):
             self._validated = self._validation_figures()
         final = {f"final_{name}": value for name, value in self._validated.items()}
-        outcome = Outcome(self._usable_model(), self._history(reason, chosen, **final))
+        trust = calibrated(self._model.trust, self._job, self._validation_outputs)
+        outcome = Outcome(replace(self._usable_model(), trust=trust), self._history(reason, chosen, **final))
 
         info = self._info("done")
         self._display.finish(info, outcome.history)

@@ -3,20 +3,19 @@
 import numpy as np
 
 from convlet.analysis.evaluation import root_mean_square
-from convlet.engines.interface import Engine
+from convlet.layers.initializers import Floats
 from convlet.training.job import Job
 
 _SMALLEST_SCORE = float(np.finfo(np.float32).tiny)
 
 
-def validation_figures(engine: Engine, job: Job) -> dict[str, float]:
+def validation_figures(outputs: Floats, job: Job) -> dict[str, float]:
     """The loss is the one that training minimizes, so that the two curves can be compared.
 
     An image of a class that the network lacks counts as wrong, and has no loss.
     """
     assert job.validation is not None
-    images, targets = job.validation
-    outputs = engine.predict(images).reshape(len(images), -1)
+    targets = job.validation.targets
     if job.metric == "rmse":
         rmse = root_mean_square(outputs - targets)
         return {"validation_loss": rmse * rmse / 2, "validation_rmse": rmse}

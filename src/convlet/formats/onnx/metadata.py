@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet.formats.onnx.tracing import UnsupportedError
+from convlet.formats.trust import describe_trust, read_trust
 from convlet.graph import Task
 from convlet.layers import ImageInput
 from convlet.model import Model
+from convlet.trust import Trust
 
 FORMAT_VERSION = 1
 IMAGES = "images"
@@ -28,6 +30,7 @@ class Notes:
     task: Task | None
     classes: NDArray[Any] | None
     brightest: float | None
+    trust: Trust
 
 
 def describe(model: Model) -> dict[str, str]:
@@ -35,6 +38,7 @@ def describe(model: Model) -> dict[str, str]:
         "format_version": FORMAT_VERSION,
         "input": {key: getattr(model.graph.input, key) for key in _INPUT_SETTINGS},
         "task": model.graph.task,
+        "trust": describe_trust(model.trust),
         "brightest": None if model.brightest is None else float(model.brightest),
     }
     classes = {} if model.classes is None else {"classes": json.dumps(model.classes.tolist())}
@@ -57,6 +61,6 @@ def read_notes(metadata: dict[str, str]) -> Notes | None:
             or not 0 <= (brightest or 0) < math.inf
         ):
             raise ValueError("its task or pixel range is out of bounds")
-        return Notes(layer, notes["task"], classes, brightest)
+        return Notes(layer, notes["task"], classes, brightest, read_trust(notes["trust"], classes))
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as problem:
         raise UnsupportedError(f"its metadata is damaged ({problem!r:.100})") from None

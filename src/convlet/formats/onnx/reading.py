@@ -99,7 +99,7 @@ def _read_own(file: onnx.ModelProto, notes: Notes, stated: _Stated) -> Model:
     graph, weights = assemble(Step.of(Regression(), output) if notes.task == "regression" else output)
     if graph.task != notes.task or not (notes.classes is None or names_outputs(notes.classes, graph)):
         raise UnsupportedError("its metadata does not fit its outputs, so it is damaged")
-    return Model(graph, weights, notes.classes, notes.brightest)
+    return Model(graph, weights, notes.classes, notes.brightest, notes.trust)
 
 
 def _read_foreign(file: onnx.ModelProto, stated: _Stated, path: Path, report: Callable[[str], None]) -> Model:

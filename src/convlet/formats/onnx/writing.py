@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from convlet.analysis.appearance import UNLIKE, unlike
+from convlet.analysis.decisions import decide
 from convlet.checks import suggestion
 from convlet.data.pixels import FULL_SCALE, Picture, Pixels, fractions, prepare
 from convlet.data.samples import Samples, check_pixel_range
@@ -17,6 +19,7 @@ from convlet.errors import DataError, ModelFileError, OptionError
 from convlet.files import replacing
 from convlet.formats.onnx.emitting import OPSET, Emitter, emit_network, emit_preparation
 from convlet.formats.onnx.metadata import IMAGES, SCORES, describe
+from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 
@@ -30,6 +33,7 @@ def write_onnx(
 ) -> None:
     """Write a file whose input "images" is N x H x W x C raw pixels, and whose output "scores" is N x K.
 
+    The outputs "label" and "status" have N values, as in `Network.results`.
     `pixels` is the input's type: "uint8", "uint16" or "float32". It defaults to "uint8", unless the model
     learned from unscaled floats. With `any_size=False` the file takes only images of the network's
     own size and channels, and so has no crop, resizing or colour conversion.
@@ -76,6 +80,7 @@ def _build(model: Model, kind: np.dtype[Any], any_size: bool) -> onnx.ModelProto
     emitter, layer = Emitter(), model.graph.input
     emit_preparation(emitter, layer, kind, any_size)
     emit_network(emitter, model)
+    verdicts = emit_verdicts(emitter, model)
 
     sizes: list[int | str] = [*layer.input_size]
     if any_size:
@@ -91,7 +96,7 @@ def _build(model: Model, kind: np.dtype[Any], any_size: bool) -> onnx.ModelProto
     )
     functions = emitter.functions
     file = helper.make_model(
-        helper.make_graph(emitter.nodes, "network", [images], [scores], emitter.constants),
+        helper.make_graph(emitter.nodes, "network", [images], [scores, *verdicts], emitter.constants),
         ir_version=_IR_VERSION,
         opset_imports=[
             helper.make_opsetid("", OPSET),
@@ -112,14 +117,19 @@ def _disagreement(model: Model, file: Path, kind: np.dtype[Any], any_size: bool)
     layer, batches = model.graph.input, _probes(model, kind, any_size)
     try:
         session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
-        actual = np.concatenate([session.run([SCORES], {IMAGES: batch})[0] for batch in batches])
+        runs = [session.run(None, {IMAGES: batch}) for batch in batches]
     except Exception as problem:  # its errors share no base class
         return f"ONNX Runtime cannot run it ({problem})"
     pictures = [picture for batch in batches for picture in batch]
     if any_size:
         pictures = [prepare(Picture(picture), layer) for picture in pictures]
-    expected = open_engine(model).predict(np.stack([fractions(picture) for picture in pictures]))
-    expected = expected.reshape(actual.shape)
+    images = np.stack([fractions(picture) for picture in pictures])
+    outputs = {
+        output.name: np.concatenate(parts)
+        for output, *parts in zip(session.get_outputs(), *runs, strict=True)
+    }
+    actual = outputs[SCORES]
+    expected = open_engine(model).predict(images).reshape(actual.shape)
     if not np.isfinite(expected).all():
         return "the network's scores are NaN or infinite. Train it again with a lower learning rate"
     if model.graph.task == "classification":
@@ -130,7 +140,20 @@ def _disagreement(model: Model, file: Path, kind: np.dtype[Any], any_size: bool)
         return (
             f"ONNX Runtime's results differ from Convlet's by {gap:.3g} in {largest:.3g}. Please report this"
         )
+    if not _same_verdicts(model, images, outputs):
+        return "ONNX Runtime's labels or statuses differ from Convlet's. Please report this"
     return None
+
+
+def _same_verdicts(model: Model, images: Pixels, outputs: dict[str, Any]) -> bool:
+    """Labels are judged from the runtime's own scores, so that a near tie is no disagreement."""
+    strange = unlike(images, model.trust.appearance)
+    if np.flatnonzero(outputs[STATUS] == UNLIKE).tolist() != list(strange):
+        return False
+    if model.classes is None:
+        return True
+    labels = model.classes[decide(outputs[SCORES], model.classes, model.trust.threshold, strange)]
+    return bool(outputs[LABEL].tolist() == list(map(as_stored, labels.tolist())))
 
 
 def _logarithm(scores: Floats) -> Floats:

@@ -1,0 +1,78 @@
+"""What a model knows about how far its answers can be trusted, as plain records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# What images did for a network. Each use flatters its score on them more than the next does.
+Use = Literal["training", "choosing", "validation"]
+Fingerprints = NDArray[np.uint64]
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+class Appearance(NamedTuple):
+    """The range in which each measure of a familiar image lies."""
+
+    brightness: Interval
+    contrast: Interval
+    grain: Interval
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The probabilities of the classes are softmax((log(scores) + offsets) / temperature)."""
+
+    temperature: float
+    offsets: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """An image is of the `positive` class if that class's score reaches the `cut`.
+
+    The other fields say how that did on the images that it was chosen with.
+    """
+
+    positive: Any
+    cut: float
+    positives: int
+    found: int
+    recall_interval: Interval
+    negatives: int
+    false_rejects: int
+    false_reject_interval: Interval
+
+    @property
+    def recall(self) -> float:
+        return self.found / self.positives
+
+    @property
+    def false_reject_rate(self) -> float:
+        """The share of the other classes' images that are taken for positive."""
+        return self.false_rejects / self.negatives
+
+    def __str__(self) -> str:
+        return (
+            f"An image is {self.positive!r} from a score of {self.cut:.6g}.\n"
+            f"Recall: {self.recall:.1%} ({self.found:,} of {self.positives:,}); "
+            f"95% interval {self.recall_interval.low:.1%} to {self.recall_interval.high:.1%}\n"
+            f"False rejects: {self.false_reject_rate:.1%} ({self.false_rejects:,} of {self.negatives:,}); "
+            f"95% interval {self.false_reject_interval.low:.1%} to {self.false_reject_interval.high:.1%}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Trust:
+    """A network that was trained elsewhere has none of these."""
+
+    appearance: Appearance | None = None
+    calibration: Calibration | None = None
+    threshold: Threshold | None = None
+    seen: Mapping[Use, Fingerprints] = field(default_factory=dict)

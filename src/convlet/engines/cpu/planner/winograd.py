@@ -104,7 +104,10 @@ class Winograd(Direct):
             lambda into: kernels.FilterTransform(tiling, FilterSpectrum(packing, into), taps),
         )
         strip = builder.images_for(24, self.tiles)
-        together = size > 16 * SECOND_CACHE or (size > SECOND_CACHE and strip * self.tiles < 16)
+        few_tiles = (
+            strip * self.tiles < 16 or builder.batch * self.tiles < 96
+        )  # to pay for reading the filters
+        together = size > 20 * SECOND_CACHE or (size > SECOND_CACHE and few_tiles)
         tiles = (builder.batch if together else strip) * self.tiles
         block = even_size(
             tiles, 96 if together else self._fitting(builder, 24 if size > SECOND_CACHE else 12)
@@ -131,7 +134,7 @@ class Winograd(Direct):
         strip, images = builder.images_for(32, self.tiles), builder.images_for(256, self.tiles)
         # Beside the transforms, sums for each group cost less than they would in a direct convolution.
         repeated = builder.batch // images, 4 * strip * self.tiles
-        together = size > 4 * SECOND_CACHE or too_large_to_repeat(size, *repeated)
+        together = size > 5 * SECOND_CACHE or too_large_to_repeat(size, *repeated)
         tiles = (builder.batch if together else strip) * self.tiles
         block = even_size(tiles, 128 if together else self._fitting(builder, 32))
         inputs, outputs = self._spectra(builder, tiles if together else block, together)
@@ -139,7 +142,7 @@ class Winograd(Direct):
             Analysis(tiling, inputs, source, self.window.padding[::2]),
             Analysis(tiling, outputs, gradient),
         )
-        bands, total = builder.bands(self.tiles // 256), Buffer(size)
+        bands, total = builder.bands(self.tiles // 96), Buffer(size)
         sums = total if together else Buffer(bands.value * size, "group")
         rows = best_rows(builder.target, packing.panel_vectors, packing.channels)
         correlation = Correlation(FilterSpectrum(packing, sums), inputs, outputs, rows)

@@ -227,6 +227,8 @@ def test_class_counts(read, count):
         ("layers = connectLayers(layerGraph(layers), 'fc', 'none');", "line 3 .*no layer called 'none'"),
         ("if big, layers(2) = fullyConnectedLayer(9); end", "condition in line 3"),
         ("load other.mat", "load in line 3"),
+        ("load other.mat options", "data that line 3 reads"),
+        ("options = usual();", "line 3 calls usual"),
         ("run('more.m')", "run in line 3"),
         ("options.MaxEpochs = later;", "line 3: MaxEpochs .* --set later=VALUE"),
         ("options.OutputFcn = @stop;", "line 3: OutputFcn is a MATLAB function"),

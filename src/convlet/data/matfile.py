@@ -39,7 +39,7 @@ def variable_names(path: Path) -> list[str] | None:
         from matio import whosmat
 
         with warnings.catch_warnings(action="ignore"):
-            return [name for name, *_ in whosmat(path)] if path.is_file() else None
+            return list(whosmat(path)) if path.is_file() else None
     except Exception:
         return None
 

@@ -37,6 +37,8 @@ from convlet.training.progress import say
 
 MOST_BYTES = 500_000
 
+_TELLING_NAMES = ("layers", "lgraph", "options", "opts")
+
 
 @dataclass(frozen=True)
 class _Training:
@@ -155,8 +157,8 @@ def _prepared(reader: Reader) -> _Training:
         name: reader.scope.variables[name] for name in reader.writers if name in reader.scope.variables
     }
     for name, value in variables.items():
-        if isinstance(value, Unknown) and value.is_network:
-            known(Argument(name, value, reader.writers[name].line))
+        if isinstance(value, Unknown) and (value.is_network or name.lower() in _TELLING_NAMES):
+            known(Argument(name, replace(value, is_network=True), reader.writers[name].line))
     calls = {name: value for name, value in variables.items() if isinstance(value, Call)}
     options = _one(reader, [name for name, it in calls.items() if it.function.lower() == "trainingoptions"])
     augmenter = _one(reader, [name for name, it in calls.items() if it.function.lower() != "trainingoptions"])

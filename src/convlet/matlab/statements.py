@@ -161,7 +161,10 @@ class Reader(Evaluator):
             names = variable_names(self._folder / f"{file.removesuffix('.mat')}.mat") or []
         if names and all(isinstance(name, str) and name.isidentifier() for name in names):
             loaded = self.call("load", node, [], [], 1)
-            self.scope.variables.update(dict.fromkeys(names, loaded))
+            for name in names:
+                self.scope.variables[name] = replace(
+                    loaded, is_network=is_network(self.scope.variables.get(name))
+                )
         else:
             networks = [name for name, value in self.scope.variables.items() if is_network(value)]
             self._forget(networks, f"the load in line {node.line} may replace it, as it names no variables")

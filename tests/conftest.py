@@ -18,6 +18,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_windows():
+    """Keep pages and figures from opening on a developer's desktop."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BROWSER", "none")
+        yield
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of public data sets that CONVLET_TEST_DATA names."""

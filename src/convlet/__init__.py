@@ -18,9 +18,10 @@ from convlet.layers import *  # noqa: F403
 from convlet.layers import __all__ as _layer_names
 
 if TYPE_CHECKING:
-    from convlet import datasets
+    from convlet import datasets, figures
     from convlet.analysis.comparison import Comparison
     from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
+    from convlet.analysis.handwriting import prepare_digit
     from convlet.analysis.results import Result
     from convlet.augmenter import ImageAugmenter
     from convlet.data import ImageDatastore
@@ -53,7 +54,9 @@ _HOMES = {
     "cross_validate": "experiments",
     "datasets": "datasets",
     "feature_maps": "teaching",
+    "figures": "figures",
     "load": "network",
+    "prepare_digit": "analysis.handwriting",
     "pretrained": "network",
     "read_matlab_script": "matlab",
     "train_network": "network",
@@ -87,8 +90,10 @@ __all__ = [
     "cross_validate",
     "datasets",
     "feature_maps",
+    "figures",
     "filters",
     "load",
+    "prepare_digit",
     "pretrained",
     "read_matlab_script",
     "train_network",

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convlet import surgery
 from convlet.analysis.decisions import check_target
-from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, as_responses, class_numbers
+from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, as_responses, class_numbers
 from convlet.analysis.results import Result, Survey
 from convlet.analysis.summary import NetworkSummary
 from convlet.analysis.tables import listed
@@ -35,6 +35,10 @@ from convlet.training.loop import Run
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.trust import Threshold
+
+if TYPE_CHECKING:
+    from convlet.analysis.explanations import Explainer, Upsampling
+    from convlet.layers.geometry import Pair
 
 _ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
 _MAT_OPTIONS = ("variable", "pixel_scale", "classes")
@@ -120,9 +124,10 @@ class Network:
             labels = as_responses(labels, self._output_size)
         scores = self._scores(datastore, survey)
         facts = datastore.files, datastore.groups, survey.seen, survey.unlike
+        origin = Origin(datastore, self._model, self._history)
         if self._is_regression:
-            return RegressionEvaluation(labels, scores, *facts)
-        return Evaluation(self._needed_classes, labels, scores, *facts, self.threshold)
+            return RegressionEvaluation(labels, scores, *facts, origin=origin)
+        return Evaluation(self._needed_classes, labels, scores, *facts, self.threshold, origin=origin)
 
     def with_threshold(self, data: Any, *, positive: Any, recall: float) -> "Network":
         """A copy that finds this share of the `positive` images in `data`, with the fewest false rejects.
@@ -136,6 +141,36 @@ class Network:
         if trained := survey.seen["training"]:
             say(f"The network learned from {trained:,} of these images, so expect a lower recall on others.")
         return Network(replace(self._model, trust=trust), self._history, self._threads)
+
+    def grad_cam(
+        self,
+        image: Any,
+        label: Any = None,
+        *,
+        feature_layer: str | None = None,
+        output_upsampling: "Upsampling" = "bicubic",
+    ) -> Floats:
+        """An H x W map of where one image supports a class, by default its best, or a numbered response.
+
+        It is measured at `feature_layer`, by default the last activation that is larger than 1 x 1.
+        """
+        return self._explainer.grad_cam(image, label, feature_layer, output_upsampling)
+
+    def occlusion_sensitivity(
+        self,
+        image: Any,
+        label: Any = None,
+        *,
+        mask_size: "Pair | None" = None,
+        stride: "Pair | None" = None,
+        mask_value: Any = None,
+        output_upsampling: "Upsampling" = "bicubic",
+    ) -> Floats:
+        """An H x W map of how far a class's score falls when each part of one image is covered.
+
+        By default the mask is a fifth of the input's size, moves by a tenth, and has the image's mean colour.
+        """
+        return self._explainer.occlusion(image, label, mask_size, stride, mask_value, output_upsampling)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with all that `load` needs. A failure spares the old file."""
@@ -184,6 +219,22 @@ class Network:
         if self._model.classes is not None:
             outputs += ", calibrated" if self.calibrated else ", uncalibrated"
         return f"<Network of {len(graph.nodes)} layers: {graph.input.shape} images to {outputs}>"
+
+    def __str__(self) -> str:
+        from convlet.view.cards import network_card
+
+        return network_card(self._model, self._history).text()
+
+    def _repr_html_(self) -> str:
+        from convlet.view.cards import network_card
+
+        return network_card(self._model, self._history).html()
+
+    @cached_property
+    def _explainer(self) -> "Explainer":
+        from convlet.analysis.explanations import Explainer
+
+        return Explainer(self._model, self._engine, self._threads)
 
     @cached_property
     def _engine(self) -> Engine:

@@ -152,7 +152,7 @@ def test_stopping_at_the_start_gives_an_untrained_network():
     assert net.history.final_validation_accuracy == net.evaluate(HELD_OUT).accuracy
 
 
-def test_what_is_printed(capsys):
+def test_what_is_printed(capsys, monkeypatch):
     train()
     assert capsys.readouterr() == ("", "")
     train(verbose=True, verbose_frequency=6, validation_data=HELD_OUT, validation_frequency=10)
@@ -160,7 +160,8 @@ def test_what_is_printed(capsys):
     rows = [line.split() for line in err.splitlines() if "00:00:" in line]
     assert [(row[1], len(row)) for row in rows] == [("1", 8), ("6", 6), ("10", 8), ("12", 6), ("14", 8)]
     assert not out and "Max epochs completed" in err and max(map(len, err.splitlines())) <= 80
-    train(plots="training-progress")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    train(verbose=True)
     assert "14/14" in capsys.readouterr().err
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,13 @@ from convlet.data.wording import counted
 from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.trust import Interval, Threshold, Use
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from convlet.data import ImageDatastore
+    from convlet.history import History
+    from convlet.model import Model
 
 _ERRORS_SHOWN = 5
 
@@ -63,12 +70,21 @@ class ClassFigures(NamedTuple):
     f1: float | None
 
 
+class Origin(NamedTuple):
+    """What a report shows beside the figures. A cross-validation has no one model."""
+
+    images: "ImageDatastore"
+    model: "Model | None" = None
+    history: "History | None" = None
+
+
 class Results(ABC):
     """What evaluations of classifiers and of regression share."""
 
     files: Sequence[str] | None
     labels: NDArray[Any]
     groups: Groups
+    origin: Origin | None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -90,13 +106,26 @@ class Results(ABC):
         """Save `table()`, as UTF-8 that spreadsheets recognize."""
         save_csv(path, self.table())
 
+    def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> None:
+        """Write one HTML file with the figures, the worst mistakes as pictures, and how to repeat the run."""
+        from convlet.view.report import write_report
+
+        assert isinstance(self, Evaluation | RegressionEvaluation)
+        write_report(self, path, title)
+
+    def _repr_html_(self) -> str:
+        from convlet.view.cards import evaluation_card
+
+        assert isinstance(self, Evaluation | RegressionEvaluation)
+        return evaluation_card(self).html()
+
     @property
     def note(self) -> str | None:
         """All the `notes` as one text."""
         return " ".join(self.notes) or None
 
     @property
-    def _interval_name(self) -> str:
+    def interval_name(self) -> str:
         if self.groups is None:
             return "95% interval"
         return f"95% interval over {counted(len(set(self.groups.tolist())), 'group')}"
@@ -124,6 +153,7 @@ class Evaluation(Results):
     seen: Mapping[Use, int] = field(default_factory=dict)
     unlike: Mapping[int, str] = field(default_factory=dict)
     threshold: Threshold | None = None
+    origin: Origin | None = field(default=None, kw_only=True)
 
     @cached_property
     def predictions(self) -> NDArray[Any]:
@@ -188,7 +218,7 @@ class Evaluation(Results):
         low, high = self.accuracy_interval
         return (
             f"{self.score_text} ({self.correct.sum():,} of {len(self):,} images), "
-            f"{self._interval_name} {low:.1%} to {high:.1%}"
+            f"{self.interval_name} {low:.1%} to {high:.1%}"
         )
 
     @property
@@ -221,6 +251,15 @@ class Evaluation(Results):
         size = len(self.classes)
         cells = self._true.astype(np.int64) * size + self._predicted
         return np.bincount(cells, minlength=size * size).reshape(size, size)
+
+    def confusion_chart(self, normalization: str = "absolute") -> "Figure":
+        """The confusion matrix, with each class's recall and precision in the margins.
+
+        Cells hold counts, or with "row-normalized", "column-normalized" or "total-normalized", shares.
+        """
+        from convlet.view.confusion import confusion_chart
+
+        return confusion_chart(self, normalization)
 
     @cached_property
     def per_class(self) -> dict[Any, ClassFigures]:
@@ -328,6 +367,7 @@ class RegressionEvaluation(Results):
     groups: Groups = None
     seen: Mapping[Use, int] = field(default_factory=dict)
     unlike: Mapping[int, str] = field(default_factory=dict)
+    origin: Origin | None = field(default=None, kw_only=True)
 
     @property
     def rmse(self) -> float:
@@ -356,7 +396,7 @@ class RegressionEvaluation(Results):
     @property
     def headline(self) -> str:
         low, high = self.rmse_interval
-        return f"{self.score_text} ({len(self):,} images), {self._interval_name} {low:.4g} to {high:.4g}"
+        return f"{self.score_text} ({len(self):,} images), {self.interval_name} {low:.4g} to {high:.4g}"
 
     @property
     def baseline_text(self) -> str:

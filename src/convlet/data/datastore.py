@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from convlet.data.wording import counted, printable, some, unreadable_error
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Location = str | os.PathLike[str]
 
@@ -195,6 +198,22 @@ class ImageDatastore(Settings):
         if self.parts:
             facts.append(f"parts ({some(self.parts)})")
         return f"<ImageDatastore: {', '.join(facts)}>"
+
+    def __str__(self) -> str:
+        from convlet.view.cards import datastore_card
+
+        return datastore_card(self).text()
+
+    def _repr_html_(self) -> str:
+        from convlet.view.cards import datastore_card
+
+        return datastore_card(self).html()
+
+    def show(self, count: int = 20, *, seed: int = 0) -> "Figure":
+        """A labelled grid of random images, from each class in turn. A script on a desktop also opens it."""
+        from convlet.view.grids import samples
+
+        return samples(self, count, seed).offered()
 
     def for_task(self, *, regression: bool) -> "ImageDatastore":
         """The same images, with their labels read as responses or as classes."""

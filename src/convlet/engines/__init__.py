@@ -14,6 +14,13 @@ def open_engine(model: Model, recipe: Recipe | None = None, threads: int | None 
     return CpuEngine(model, recipe or Recipe(), threads)
 
 
+def describe_hardware(threads: int | None) -> str:
+    from convlet.engines.cpu.jit.target import usable_cores
+
+    threads = threads or usable_cores()
+    return f"CPU, {threads} thread{'s' * (threads > 1)}"
+
+
 def memory_needed(graph: Graph, batch_size: int) -> int:
     """The bytes that training on the CPU plans for, apart from the images."""
     from convlet.engines.cpu import engine

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from convlet.training.record import Record
 from convlet.training.signals import TERMINATED, stop_requests
 from convlet.training.trust import calibrated, first_trust
 from convlet.training.validation import validation_figures
+
+if TYPE_CHECKING:
+    from convlet.view.live import LivePlot
 
 CALL_SECONDS = 0.08  # the longest that Ctrl-C should wait for the engine
 CHECKPOINT_SECONDS = 60.0
@@ -72,6 +75,27 @@ class Run:
         self._validation_outputs: Floats | None = None
 
     def train(self) -> Outcome:
+        plot, outcome = self._open_plot(), None
+        try:
+            outcome = self._train(plot)
+            return outcome
+        finally:
+            if plot:
+                plot.close(outcome.history if outcome else None, time.monotonic() - self._started)
+
+    def _open_plot(self) -> "LivePlot | None":
+        if self._options.plots == "none":
+            return None
+        from convlet.engines import describe_hardware
+        from convlet.view.journal import Plan
+        from convlet.view.live import LivePlot
+
+        schedule, hardware = self._schedule, describe_hardware(self._options.threads)
+        sizes = schedule.iterations, schedule.iterations_per_epoch, schedule.batch_size
+        plan = Plan(*sizes, hardware, list(self._record.columns()))
+        return LivePlot(self._folder.path, plan, self._record.columns, say)
+
+    def _train(self, plot: "LivePlot | None") -> Outcome:
         with stop_requests() as requests:
             try:
                 self._display.start(self._info("start"))
@@ -79,6 +103,8 @@ class Run:
                 while not (reason := reason or next(iter(requests), None) or self._reason_to_end()):
                     self._take_steps()
                     reason = self._report("iteration")
+                    if plot and (request := plot.update(time.monotonic() - self._started)):
+                        requests.append(request)
                     if not reason and self._checkpoint_is_due():
                         self._save()
                 if self._folder.in_use or reason == TERMINATED:
@@ -274,4 +300,5 @@ class Run:
             output_network_iteration=iteration,
             stop_reason=reason,
             elapsed_seconds=time.monotonic() - self._started,
+            options=self._options.settled(),
         )

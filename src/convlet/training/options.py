@@ -140,7 +140,7 @@ class TrainingOptions(Settings):
         50, "The iterations between rows of the table.", _VERBOSE, free=True
     )
     plots: Literal["none", "training-progress"] = _option(
-        "none", "training-progress shows the progress bar, whatever verbose is.", free=True
+        "none", "training-progress shows live curves on a page, or in a notebook's cell.", free=True
     )
     output_fcn: Any = _option(
         None, "A function, or a list of them, given a TrainingInfo at each iteration; True stops.", free=True
@@ -196,6 +196,14 @@ class TrainingOptions(Settings):
             if name != "solver":
                 is_object = name in ("validation_data", "output_fcn") and not isinstance(value, str)
                 words.append(f"{name}={name if is_object else repr(value)}")
+        return f"TrainingOptions({', '.join(words)})"
+
+    def settled(self) -> str:
+        """Code for every option that shapes the result, defaults included. It names no file or folder."""
+        ends = ("max_iterations", "max_epochs", "validation_patience")
+        names = [name for name, option in OPTIONS.items() if option.shapes_result or name in ends]
+        values = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        words = [f"{name}={name if name == 'validation_data' else repr(it)}" for name, it in values.items()]
         return f"TrainingOptions({', '.join(words)})"
 
     def __eq__(self, other: object) -> bool:

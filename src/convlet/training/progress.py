@@ -69,7 +69,7 @@ class Display:
             )
             for line in zip(*self._columns.values(), strict=True):
                 self._print(*line)
-        if self._options.plots != "none" or (self._options.verbose and sys.stderr.isatty()):
+        if (self._options.verbose or self._options.plots != "none") and sys.stderr.isatty():
             self._bar = _started_bar(info.iteration, schedule.iterations)
 
     def update(self, info: TrainingInfo) -> None:

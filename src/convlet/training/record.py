@@ -54,8 +54,8 @@ class Record:
             if column and not math.isnan(column[-1])
         }
 
-    def columns(self) -> dict[str, Any]:
-        return {name: np.array(column, np.float32) for name, column in self._columns.items()}
+    def columns(self, start: int = 0) -> dict[str, Any]:
+        return {name: np.array(column[start:], np.float32) for name, column in self._columns.items()}
 
     def _judge(self, iteration: int) -> None:
         values, sign = self._columns[self._objective], -1 if self._objective.endswith("accuracy") else 1

@@ -1,0 +1,136 @@
+"""From a photo of a digit on paper to the small light-on-dark picture that digit networks learn from."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.data import as_datastore
+from convlet.data.pixels import Picture, prepare
+from convlet.data.wording import counted
+from convlet.errors import DataError
+from convlet.layers import ImageInput
+from convlet.layers.initializers import Floats
+
+SIDE, _BOX = 28, 20  # as in MNIST: a digit fits the box, and its centre of mass is the picture's centre
+_WORKING_SIDE = 480  # photos are shrunk to this; a fine pen's line survives it
+_FINE = 4  # strokes are thickened at this many times the final size
+_STROKE = 2.4  # the least width of a stroke, in final pixels
+_FAINTEST = 0.08  # ink differs from its paper by at least this share of the brighter one
+_INKED = 0.35  # of the strongest ink, to count as part of a stroke
+
+
+def prepare_digit(photo: Any) -> Floats:
+    """A photo, scan or drawing of one digit as a centred light-on-dark 28 x 28 image, in 0..1.
+
+    The ink may be darker or lighter than the paper. Shadows, specks and the paper's edges are dropped,
+    and a thin line is thickened. Leave some paper around the digit.
+    """
+    ink = _main_stroke(_ink(_grey(photo)))
+    rows, columns = (np.flatnonzero(ink.any(axis=axis)) for axis in (1, 0))
+    ink = _thickened(_fitted(ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], _BOX * _FINE))
+    return _centred(_fitted(ink, _BOX * _FINE))
+
+
+def _grey(photo: Any) -> Floats:
+    datastore = as_datastore(photo)
+    if len(datastore) != 1:
+        raise DataError(f"prepare_digit takes one photo, but got {counted(len(datastore), 'image')}.")
+    pixels = datastore.read(0)
+    if not np.isfinite(pixels).all():
+        raise DataError("The photo has NaN or infinite pixels.")
+    longest = min(max(*pixels.shape[:2], _BOX * _FINE), _WORKING_SIDE)
+    grey = _resized(Picture(pixels, False, alpha=pixels.shape[2] in (2, 4)), longest)
+    return grey - min(grey.min(), 0)
+
+
+def _resized(picture: Picture, longest: int) -> Floats:
+    height, width = picture.pixels.shape[:2]
+    size = (max(1, round(side * longest / max(height, width))) for side in (height, width))
+    return np.asarray(prepare(picture, ImageInput(tuple(size)))[:, :, 0])
+
+
+def _fitted(ink: Floats, longest: int) -> Floats:
+    """Resized to this longest side, with the strokes at full strength."""
+    resized = _resized(Picture(ink[:, :, None]), longest)
+    return np.asarray(np.minimum(resized / np.quantile(resized[resized > 0], 0.6), 1), np.float32)
+
+
+def _ink(grey: Floats) -> Floats:
+    """How far each pixel differs from the paper. The paper is what remains when thin shapes are erased."""
+    radius = max(grey.shape) // 9
+    padded = np.pad(grey, 2 * radius, mode="edge")  # so that a table at the edge counts as wide
+    inner = tuple(slice(2 * radius, 2 * radius + side) for side in grey.shape)
+    paper = -_grown(-_grown(padded, radius), radius)[inner]
+    board = _grown(-_grown(-padded, radius), radius)[inner]
+    # Erasing also fills the gaps between strokes. Ink is what differs from the usual shade as well.
+    usual, focus = _local_median(grey), _focus(grey.shape)
+    dark, light = np.minimum(paper, usual) - grey, grey - np.maximum(board, usual)
+    is_dark = (dark.clip(0) ** 3 * focus).sum() >= (light.clip(0) ** 3 * focus).sum()
+    brightest = max(float(grey.max()), 1e-9)
+    ink = (paper - grey) / np.maximum(paper, brightest / 2) if is_dark else (grey - board) / brightest
+    return np.asarray((ink - np.median(ink)).clip(0), np.float32)
+
+
+def _local_median(grey: Floats) -> Floats:
+    from PIL import Image, ImageFilter
+
+    coarse = Image.fromarray(grey).resize((32, 32), Image.Resampling.NEAREST)
+    return np.asarray(coarse.filter(ImageFilter.MedianFilter(19)).resize(grey.shape[::-1], 0))
+
+
+def _focus(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """A weight that falls from the middle, where people aim the camera, to the edges."""
+    return np.outer(*(np.exp(-3 * np.linspace(-1, 1, side) ** 2) for side in shape))
+
+
+def _grown(plane: NDArray[Any], radius: int) -> NDArray[Any]:
+    """The maximum over a square about each pixel. Each pass can double the reach of those before."""
+    for _ in range(2):
+        reach = 0
+        while reach < radius:
+            step = min(reach + 1, radius - reach)
+            padded = np.pad(plane, ((step, step), (0, 0)), mode="edge")
+            plane = np.maximum(plane, np.maximum(padded[: -2 * step], padded[2 * step :]))
+            reach += step
+        plane = plane.T
+    return plane
+
+
+def _main_stroke(ink: Floats) -> Floats:
+    """The ink of the heaviest mark near the middle, with the marks that nearly touch it."""
+    focus = _focus(ink.shape)
+    peak = np.median(ink.ravel()[np.argsort(ink * focus, axis=None)[-max(ink.shape) // 8 :]])
+    if peak < _FAINTEST:
+        raise DataError("No digit stands out in the picture. Use a darker pen, or more light.")
+    inked, gap = ink > _INKED * peak, max(1, max(ink.shape) // 40)
+    marks = _marks(_grown(inked, gap)[::gap, ::gap]).repeat(gap, 0).repeat(gap, 1)
+    marks = marks[: ink.shape[0], : ink.shape[1]] * inked
+    weights = np.bincount(marks.ravel(), (ink * focus * inked).ravel())
+    kept = np.flatnonzero(weights > weights.max() / 4)  # a 5's bar may lie apart from its bowl
+    return np.asarray(np.where(np.isin(marks, kept), np.minimum(ink / peak, 1), 0), np.float32)
+
+
+def _marks(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """A number above zero for each connected patch."""
+    numbers = np.arange(1, mask.size + 1).reshape(mask.shape) * mask
+    while not np.array_equal(spread := _grown(numbers, 1) * mask, numbers):
+        numbers = spread
+    return numbers
+
+
+def _thickened(ink: Floats) -> Floats:
+    outline = np.hypot(*np.gradient(np.pad(ink, 2))).sum()
+    radius = max(0, round(float(_STROKE * _FINE - 2 * ink.sum() / outline) / 2.4))
+    return _grown(np.pad(ink, radius), radius)
+
+
+def _centred(ink: Floats) -> Floats:
+    side = SIDE * _FINE
+    sheet, window = np.zeros((side, side), np.float32), []
+    for axis, length in enumerate(ink.shape):
+        centre = np.average(np.arange(length) + 0.5, weights=ink.sum(axis=1 - axis))
+        start = min(max(round(side / 2 - centre), 0), side - length)
+        window.append(slice(start, start + length))
+    sheet[tuple(window)] = ink
+    return np.asarray(sheet.reshape(SIDE, _FINE, SIDE, _FINE).mean(axis=(1, 3)))

@@ -1,0 +1,1 @@
+"""Figures, pages and reports. Nothing here is imported until someone asks to see something."""

@@ -1,0 +1,100 @@
+"""How Convlet's objects print: a heading, some facts and a table, as a terminal's text or a notebook's HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
+from convlet.analysis.summary import LayerSummary
+from convlet.analysis.tables import aligned, listed
+from convlet.data import ImageDatastore
+from convlet.data.wording import counted, printable
+from convlet.history import History
+from convlet.model import Model
+
+_MOST_ROWS, _STRETCHES = 200, 10
+
+
+@dataclass(frozen=True)
+class Card:
+    """The table's first row is its header, and its first `left` columns are aligned to the left."""
+
+    title: str
+    facts: Sequence[str] = ()
+    table: Sequence[Sequence[object]] = ()
+    left: int = 1
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        heading = "\n".join(map(printable, [self.title, *self.facts]))
+        return "\n\n".join(filter(None, [heading, aligned(self._rows, self.left), *self._notes]))
+
+    def html(self) -> str:
+        from convlet.view.pages import render
+
+        return render("card.html", card=self, rows=self._rows, notes=self._notes)
+
+    @property
+    def _rows(self) -> Sequence[Sequence[object]]:
+        return self.table[: _MOST_ROWS + 1]
+
+    @property
+    def _notes(self) -> list[str]:
+        more = len(self.table) - len(self._rows)
+        return [f"… and {counted(more, 'more row')}"] * (more > 0) + list(self.notes)
+
+
+def network_card(model: Model, history: History | None) -> Card:
+    graph, layers = model.graph, list(map(LayerSummary.of, model.graph.nodes))
+    learnables = sum(layer.learnables for layer in layers)
+    facts = [] if model.classes is None else [f"Classes: {listed(model.classes)}"]
+    facts += [f"Training: {'; '.join(history.facts())}"] if history else []
+    rows = [
+        (it.name, it.type, it.activations, f"{it.learnables:,}" if it.learnables else "") for it in layers
+    ]
+    title = f"Network of {len(layers)} layers and {learnables:,} learnables, for {graph.input.shape} images"
+    return Card(title, facts, [("Name", "Type", "Output", "Learnables"), *rows], left=2)
+
+
+def datastore_card(images: ImageDatastore) -> Card:
+    counts = {} if images.classes is None else images.count_each_label()
+    rows = [(name, f"{count:,}", f"{count / len(images):.1%}") for name, count in counts.items()]
+    return Card(repr(images)[1:-1], table=[("Class", "Images", "Share"), *rows] if rows else ())
+
+
+def history_card(history: History) -> Card:
+    """A row for each of some stretches of the run: its mean training figures, and its last validation."""
+    columns = {name: column for name, column in history.columns.items() if name != "base_learn_rate"}
+    step = history.iterations_per_epoch
+    step = step * -(-len(history) // (step * _STRETCHES)) if len(history) > step else -(-step // _STRETCHES)
+    names = sorted(columns, key=lambda name: (name.endswith("loss"), name))
+    table: list[Sequence[object]] = [("Epoch", "Iteration", *(_heading(name) for name in names))]
+    for start in range(0, len(history), step):
+        end, cells = min(start + step, len(history)), []
+        for name in names:
+            values = columns[name][start:end]
+            values = values[~np.isnan(values)][-1:] if name.startswith("validation") else values
+            cells.append(
+                format(values.mean(), ".2%" if "accuracy" in name else "#.4g") if len(values) else ""
+            )
+        table.append((f"{-(-end // history.iterations_per_epoch):,}", f"{end:,}", *cells))
+    return Card(f"History: {'; '.join(history.facts())}", table=table, left=0)
+
+
+def _heading(name: str) -> str:
+    side, figure = name.split("_")
+    figure = "RMSE" if figure == "rmse" else figure
+    return f"Validation {figure}" if side == "validation" else figure[0].upper() + figure[1:]
+
+
+def evaluation_card(evaluation: Evaluation | RegressionEvaluation) -> Card:
+    facts = [f"For comparison, {evaluation.baseline_text}"]
+    if isinstance(evaluation, RegressionEvaluation):
+        return Card(f"RMSE: {evaluation.headline}", facts, notes=evaluation.notes)
+    rows = [
+        (name, f"{support:,}", *("-" if share is None else f"{share:.1%}" for share in shares))
+        for name, (support, *shares) in evaluation.per_class.items()
+    ]
+    table = [("Class", "Images", "Precision", "Recall", "F1"), *rows]
+    return Card(f"Accuracy: {evaluation.headline}", facts, table, notes=evaluation.notes)

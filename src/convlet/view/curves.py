@@ -1,0 +1,83 @@
+"""The training curves as a figure."""
+
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from convlet.history import History
+from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled
+from convlet.view.palette import BLUE, INK, MUTED, ORANGE, RUNS, SHADE
+from convlet.view.traces import Curves, Trace
+
+_WIDTH, _LEFT, _PLOT, _GAP = 9.0, 0.85, 2.15, 0.5  # inches
+_MOST_MARKERS = 60
+
+
+@styled
+def curves(runs: Mapping[str, History], planned: int = 0, note: str = "") -> Chart:
+    """`planned` is the number of iterations that a run in progress will reach."""
+    shown, several = Curves.of(list(runs.values()), planned), len(runs) > 1
+    first = HEAD + 0.35 + 0.22 * several * -(-len(runs) // 4)
+    note = note or (f"{len(runs)} runs" if several else " · ".join(next(iter(runs.values())).facts()))
+    chart = Chart.titled(_WIDTH, first + len(shown.plots) * (_PLOT + _GAP) + 0.15, "Training progress", note)
+    for number, plot in enumerate(shown.plots):
+        top = first + number * (_PLOT + _GAP)
+        axes = chart.place(_LEFT, top, chart.get_figwidth() - _LEFT - MARGIN - 0.15, _PLOT)
+        axes.set(xlim=(0, shown.length), ylim=(0, plot.top), ylabel=plot.title)
+        axes.yaxis.set_label_coords(-0.06, 0.5)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="y")
+        _shade_epochs(axes, shown, labelled=number == 0)
+        for trace in plot.traces:
+            colour = RUNS[trace.run % len(RUNS)]
+            _draw(axes, trace, colour, colour if several else ORANGE, several)
+    axes.set_xlabel("Iteration")
+    _add_legends(chart, list(runs), any(trace.validation[0] for trace in shown.plots[0].traces))
+    return chart
+
+
+def _shade_epochs(axes: Axes, shown: Curves, labelled: bool) -> None:
+    above = {"transform": axes.get_xaxis_transform(), "color": MUTED, "size": 7.5, "va": "bottom"}
+    for start, end, _ in shown.bands[1::2]:
+        axes.axvspan(start, end, color=SHADE, linewidth=0, zorder=0)
+    if labelled and shown.bands:
+        axes.text(-0.012 * shown.length, 1.03, "Epoch", ha="right", **above)
+        single, every = shown.bands[0][2] == 1, 1 + len(str(shown.bands[-1][2])) * len(shown.bands) // 75
+        for start, end, epoch in shown.bands[every - 1 :: every]:
+            if end - start > shown.length / 60:
+                axes.text((start + end) / 2 if single else end, 1.03, f"{epoch:,}", ha="center", **above)
+
+
+def _draw(axes: Axes, trace: Trace, colour: str, validation: str, several: bool) -> None:
+    axes.plot(*trace.raw, color=colour, alpha=0.14 if several else 0.25, linewidth=0.8)
+    axes.plot(*trace.smoothed, color=colour, linewidth=1.8, clip_on=False)
+    marker = "o" if len(trace.validation[0]) <= _MOST_MARKERS else ""
+    axes.plot(*trace.validation, f"{marker}--", color=validation, lw=1.2, ms=4.5, mfc="white", clip_on=False)
+    if trace.final:
+        axes.plot(*trace.final, "D", color=validation, markersize=6.5, mec="white", clip_on=False)
+
+
+def _add_legends(chart: Chart, names: list[str], validates: bool) -> None:
+    training, validation = (INK, INK) if len(names) > 1 else (BLUE, ORANGE)
+    kinds = {
+        "Training, smoothed": Line2D([], [], color=training, linewidth=1.8),
+        "Each batch": Line2D([], [], color=training, linewidth=0.8, alpha=0.3),
+    }
+    if validates:
+        kinds["Validation"] = Line2D(
+            [], [], color=validation, lw=1.2, ls="--", marker="o", ms=4.5, mfc="white"
+        )
+        kinds["Final network"] = Line2D([], [], color=validation, ls="", marker="D", ms=6.5, mec="white")
+    rows = [(list(kinds.values()), list(kinds))]
+    if len(names) > 1:
+        lines = [Line2D([], [], color=RUNS[run % len(RUNS)], linewidth=5) for run in range(len(names))]
+        rows.append((lines, [clipped(name, 24) for name in names]))
+    for row, (handles, labels) in enumerate(rows):
+        corner = MARGIN / chart.get_figwidth(), 1 - (0.76 + 0.22 * row) / chart.get_figheight()
+        tight = {"borderpad": 0, "borderaxespad": 0, "fontsize": 8.5}
+        chart.legend(handles, labels, loc="upper left", bbox_to_anchor=corner, ncols=4, **tight)

@@ -1,0 +1,150 @@
+"""The page on which you draw or drop a picture, and see what a network makes of it."""
+
+import secrets
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from flask import request
+
+from convlet import filters
+from convlet.analysis.explanations import last_feature_layer, output_number, seen_by
+from convlet.analysis.handwriting import SIDE, prepare_digit
+from convlet.data import ImageDatastore
+from convlet.data.decoding import decode
+from convlet.data.sources import Pictures
+from convlet.data.wording import counted, printable
+from convlet.errors import DataError
+from convlet.layers.initializers import Floats
+from convlet.teaching import feature_maps
+from convlet.view import grids, pages, pictures
+from convlet.view.server import MOST_UPLOAD_BYTES, guarded_app
+
+if TYPE_CHECKING:
+    from convlet.network import Network
+
+_KEPT_PICTURES, _MOST_SCORES, _MOST_MAPS = 8, 10, 64
+_PRESETS = {"Box": filters.BOX, "Vertical": filters.VERTICAL, "Diagonal": filters.DIAGONAL}
+
+
+class Explorer:
+    """A picture is sent once. Later requests name it by its key, and it never reaches the disk."""
+
+    def __init__(self, network: "Network", name: str) -> None:
+        self._network, self._graph, self._name = network, network.model.graph, name
+        self._pictures: dict[str, ImageDatastore] = {}
+        self._lock = threading.Lock()
+        self.app = guarded_app()
+        self.app.get("/")(self._page)
+        self.app.post("/pictures")(self._receive)
+        self.app.get("/pictures/<key>/heat")(self._heat)
+        self.app.get("/pictures/<key>/maps")(self._maps)
+        self.app.get("/pictures/<key>/filter")(self._filter)
+
+    def _page(self) -> str:
+        graph, classes = self._graph, self._network.classes
+        return pages.render(
+            "explore.html",
+            name=self._name,
+            network=repr(self._network).strip("<>"),
+            nodes=graph.nodes,
+            first_layer=graph.nodes[min(1, len(graph.nodes) - 1)].name,
+            is_classifier=classes is not None,
+            has_maps=last_feature_layer(graph) is not None,
+            takes_digits=graph.input.input_size == (SIDE, SIDE, 1)
+            and (classes is None or all(str(name).isdigit() for name in classes.tolist())),
+            settings={
+                "presets": {name: cells.ravel().tolist() for name, cells in _PRESETS.items()},
+                "most_bytes": MOST_UPLOAD_BYTES,
+            },
+        )
+
+    def _receive(self) -> dict[str, Any]:
+        image = ImageDatastore.from_source(Pictures([decode(request.get_data())]), 1)
+        if request.args.get("digit") == "true":
+            from PIL import Image  # unlike an array, a Pillow image is resized for the network
+
+            image = Image.fromarray(np.rint(prepare_digit(image) * 255).astype(np.uint8))  # type: ignore[assignment]
+        pixels, key = seen_by(self._network.model, image), secrets.token_hex(8)
+        kept = ImageDatastore.from_arrays(pixels[None])
+        with self._lock:
+            self._pictures = dict([*self._pictures.items(), (key, kept)][-_KEPT_PICTURES:])
+        (result,) = self._network.results(kept)
+        return {
+            "key": key,
+            "seen": pictures.picture_address(pictures.viewable([pixels])[0][0]),
+            "scores": self._scores(self._network.predict(kept)[0]),
+            "answer": None if result.label is None else printable(result.label),
+            "doubt": result.reason,
+        }
+
+    def _scores(self, outputs: Floats) -> list[dict[str, Any]]:
+        classes = self._network.classes
+        if classes is None:
+            return [
+                {"number": number, "name": f"Output {number}", "share": 0, "words": f"{value:.4g}"}
+                for number, value in enumerate(outputs[:_MOST_SCORES].tolist())
+            ]
+        return [
+            {
+                "number": n,
+                "name": printable(classes[n]),
+                "share": outputs.item(n),
+                "words": grids.percent(outputs[n]),
+            }
+            for n in np.argsort(-outputs, kind="stable")[:_MOST_SCORES].tolist()
+        ]
+
+    def _pixels(self, key: str) -> Floats:
+        if (kept := self._pictures.get(key)) is None:
+            raise DataError("That picture is no longer here. Draw or drop it again.")
+        return kept.read(0)
+
+    def _heat(self, key: str) -> dict[str, Any]:
+        network, pixels = self._network, self._pixels(key)
+        names = range(self._graph.output.shape.size) if network.classes is None else network.classes.tolist()
+        number = request.args.get("number", -1, int)
+        if not 0 <= number < len(names):
+            number = output_number(network.model, None, network.predict(pixels[None]))
+        signed = request.args.get("method") == "occlusion"
+        heat = (network.occlusion_sensitivity if signed else network.grad_cam)(pixels[None], names[number])
+        picture = pictures.overlaid(pictures.viewable([pixels])[0][0], heat, signed)
+        subject = f"output {number}" if network.classes is None else f"“{printable(names[number])}”"
+        note = f"Yellow supports {subject} most."
+        if signed:
+            note = f"Orange supports {subject}, and blue speaks against it."
+        return {
+            "picture": pictures.picture_address(picture),
+            "note": note if heat.any() else f"No part supports {subject}.",
+        }
+
+    def _maps(self, key: str) -> dict[str, Any]:
+        layer = self._graph.node(request.args.get("layer", "")).name
+        maps = self._network.activations(self._pixels(key)[None], layer)[0]
+        height, width, channels = maps.shape
+        if height * width == 1:
+            maps, words = grids.folded(maps), f"{counted(channels, 'number')}, row by row"
+        else:
+            words = f"{counted(channels, 'map')} of {height} x {width}"
+            words += f", the first {_MOST_MAPS} shown" * (channels > _MOST_MAPS)
+        shown, note = pictures.tinted_maps(maps[:, :, :_MOST_MAPS])
+        return {
+            "pictures": list(map(pictures.picture_address, shown)),
+            "note": f"{words}; {note}.",
+            "is_flat": height * width == 1,
+        }
+
+    def _filter(self, key: str) -> dict[str, Any]:
+        cells = request.args.getlist("cell", float)
+        if len(cells) != 9 or not all(abs(cell) <= 1e6 for cell in cells):
+            raise DataError("Put a number, at most a million in size, in each of the nine cells.")
+        grey = self._pixels(key).mean(axis=2)
+        before = feature_maps(grey, np.reshape(cells, (3, 3)), padding="same")[:, :, 0]
+        limit = float(np.abs(before).max())
+        return {
+            stage: {
+                "picture": pictures.picture_address(pictures.tinted(plane, limit, signed=True)),
+                "note": f"{plane.min() + 0.0:.3g} to {plane.max() + 0.0:.3g}",
+            }
+            for stage, plane in (("before", before), ("after", np.maximum(before, 0)))
+        }

@@ -1,0 +1,208 @@
+"""Figures that are a grid of captioned pictures: samples, mistakes, filters, feature maps and heat maps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, class_numbers
+from convlet.checks import is_whole
+from convlet.data import ImageDatastore
+from convlet.data.wording import counted
+from convlet.errors import DataError, OptionError
+from convlet.layers.geometry import dimensions
+from convlet.layers.initializers import Floats
+from convlet.view import pictures
+from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled, text_width
+from convlet.view.palette import INK, MUTED, ORANGE, RULE
+from convlet.view.pictures import Colours
+
+MOST_TILES = 400
+_WIDTH, _GAP, _LINE, _CAPTION = 8.0, 0.1, 0.17, 8  # inches, and the captions' size in points
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    picture: Colours
+    caption: str = ""
+    verdict: str = ""  # a second line, in the colour of mistakes
+    position: int = 0  # in its datastore
+
+
+@styled
+def grid(
+    tiles: Sequence[Tile], title: str, notes: Sequence[str], columns: int | None = None, largest: float = 1.5
+) -> Chart:
+    """`largest` is the most inches that a square picture takes."""
+    aspect = float(np.median([tile.picture.shape[1] / tile.picture.shape[0] for tile in tiles] or [1]))
+    aspect = min(max(aspect, 0.4), 6)
+    columns = min(columns or _columns(len(tiles), aspect), len(tiles)) or 1
+    width = max(min((_WIDTH + _GAP) / columns - _GAP, largest * max(aspect, 1)), 0.45)
+    height, rows = width / aspect, -(-len(tiles) // columns)
+    lines = any(tile.caption for tile in tiles) + any(tile.verdict for tile in tiles)
+    pitch = height + _GAP + lines * _LINE + (0.05 if lines else 0)
+    size = 2 * MARGIN + columns * (width + _GAP) - _GAP, HEAD + rows * pitch + MARGIN - _GAP
+    chart = Chart.titled(*size, title, " · ".join(filter(None, notes)))
+    letters = int((width + _GAP / 2) / text_width("x", _CAPTION))
+    for number, tile in enumerate(tiles):
+        left, top = MARGIN + number % columns * (width + _GAP), HEAD + number // columns * pitch
+        axes, (down, across, _) = chart.place(left, top, width, height), tile.picture.shape
+        axes.imshow(tile.picture, interpolation="nearest" if max(down, across) <= 64 else "antialiased")
+        axes.add_patch(Rectangle((-0.5, -0.5), across, down, fill=False, ec=RULE, lw=0.6, clip_on=False))
+        axes.set_axis_off()
+        for line, (words, colour) in enumerate([(tile.caption, INK), (tile.verdict, ORANGE)]):
+            style = {"size": _CAPTION, "ha": "center", "color": MUTED if words.startswith("#") else colour}
+            if words:
+                place = left + width / 2, top + height + (line + 0.75) * _LINE
+                chart.write(*place, clipped(words, letters), **style)
+    return chart
+
+
+def _columns(count: int, aspect: float) -> int:
+    """About one and a half times as wide as high, and with a full last row if one is near."""
+    ideal = math.sqrt(1.6 * count / aspect)
+    return min(range(1, count + 2), key=lambda n: abs(n - ideal) + 0.6 * (-count % n))
+
+
+def checked_count(count: Any) -> int:
+    if not is_whole(count, 1) or count > MOST_TILES:
+        raise OptionError(f"count must be a whole number from 1 to {MOST_TILES}, but is {count!r:.60}.")
+    return int(count)
+
+
+def chosen_samples(images: ImageDatastore, count: Any, seed: Any) -> list[int]:
+    """Random images that take turns among the classes, so that a rare class is seen too."""
+    if not is_whole(seed, 0):
+        raise OptionError(f"seed must be a whole number, 0 or more, but is {seed!r:.60}.")
+    if not len(images):
+        raise DataError("There are no images to show.")
+    order, count = np.random.default_rng(int(seed)).permutation(len(images)), checked_count(count)
+    if images.classes is None:
+        return sorted(order[:count].tolist())
+    classes = np.searchsorted(images.classes, images.require_labels())[order]
+    grouped = np.argsort(classes, kind="stable")
+    turns = np.empty_like(order)
+    turns[grouped] = np.arange(len(order)) - np.searchsorted(classes[grouped], classes[grouped])
+    picked = np.argsort(turns, kind="stable")[:count]
+    return list(order[picked[np.argsort(classes[picked], kind="stable")]].tolist())
+
+
+def caption_of(images: ImageDatastore, position: int) -> str:
+    if images.labels is None:
+        return f"#{position}" if images.files is None else short_path(images.files[position], 1)
+    return _numbers(images.labels[position]) if images.classes is None else str(images.labels[position])
+
+
+def short_path(path: str, parts: int = 2) -> str:
+    """The end of a path, which tells the file without giving away where its owner keeps it."""
+    return "/".join(path.replace("\\", "/").split("/")[-parts:])
+
+
+def samples(images: ImageDatastore, count: Any, seed: Any) -> Chart:
+    chosen = chosen_samples(images, count, seed)
+    shown, note = pictures.viewable([pictures.thumbnail(images, position) for position in chosen])
+    tiles = [Tile(picture, caption_of(images, at)) for picture, at in zip(shown, chosen, strict=True)]
+    classes = "" if images.classes is None else counted(len(images.classes), "class")
+    return grid(tiles, "Sample images", [f"{len(tiles)} of {counted(len(images), 'image')}", classes, note])
+
+
+def worst_tiles(evaluation: Evaluation | RegressionEvaluation, count: Any) -> tuple[list[Tile], list[str]]:
+    """The most confident mistakes, or a regression's largest errors, and notes on them."""
+    if evaluation.origin is None:
+        raise DataError("This evaluation has no pictures. Make one with a network's evaluate().")
+    truths, answers = evaluation.labels, evaluation.predictions
+    if isinstance(evaluation, Evaluation):
+        wrong = evaluation.mistake_order
+        worst = wrong[: checked_count(count)].tolist()
+        scores = evaluation.scores[worst, class_numbers(answers[worst], evaluation.network_classes)]
+        verdicts = [f"{answers[at]} · {percent(score)}" for at, score in zip(worst, scores, strict=True)]
+        captions = [str(truths[at]) for at in worst]
+        notes = [
+            f"{len(worst)} of {counted(len(wrong), 'mistake')}",
+            "the truth, then the answer and its score",
+        ]
+    else:
+        errors = evaluation.errors
+        worst = np.argsort(-errors, kind="stable")[: checked_count(count)].tolist()
+        captions, verdicts = ([_numbers(rows[at]) for at in worst] for rows in (truths, answers))
+        notes = [f"{len(worst)} of {counted(len(errors), 'image')}", "the truth, then the answer"]
+    if not worst:
+        return [], [f"None among {counted(len(evaluation), 'image')}"]
+    shown, note = pictures.viewable([pictures.thumbnail(evaluation.origin.images, at) for at in worst])
+    return list(map(Tile, shown, captions, verdicts, worst)), [*notes, note]
+
+
+def worst_title(evaluation: Evaluation | RegressionEvaluation) -> str:
+    return "Most confident mistakes" if isinstance(evaluation, Evaluation) else "Largest errors"
+
+
+def percent(score: float) -> str:
+    """Never rounded to certainty."""
+    return ">99.9%" if score > 0.999 else "<0.1%" if score < 0.001 else f"{score:.1%}"
+
+
+def filters(layer: str, weights: Floats, count: Any) -> Chart:
+    """Filters over red, green and blue are shown in colour. Others get a tile for each input channel."""
+    channels, total = weights.shape[2:]
+    notes = [f"{counted(total, 'filter')} of {dimensions(weights.shape[:3])}"]
+    if channels in (1, 3):
+        shown, columns = weights[..., : checked_count(count)].transpose(3, 0, 1, 2), None
+        captions = [f"#{number}" for number in range(len(shown))]
+        notes.append(f"the first {len(shown)}" if len(shown) < total else "")
+    else:
+        columns = min(total, 16, checked_count(count))
+        part = weights[:, :, : max(1, 2 * count // columns), :columns]
+        shown = part.transpose(2, 3, 0, 1).reshape(-1, *weights.shape[:2], 1)
+        captions = [f"#{n}" if row == part.shape[2] - 1 else "" for row, n in np.ndindex(part.shape[2:])]
+        notes.append(f"filters 0 to {columns - 1} across, channels 0 to {part.shape[2] - 1} down")
+    if channels == 3:
+        sizes = np.abs(shown).max(axis=(1, 2, 3), keepdims=True)
+        tinted, note = pictures.viewable(list(0.5 + shown / (2 * np.where(sizes, sizes, 1))))[0], "grey is 0"
+    else:
+        tinted = [pictures.tinted(it[:, :, 0], float(np.abs(shown).max()), signed=True) for it in shown]
+        note = pictures.SIGNS
+    title = f"Filters of {clipped(layer, 40)}"
+    return grid(
+        list(map(Tile, tinted, captions)), title, [*notes, note], columns or _across(len(shown)), 0.95
+    )
+
+
+def feature_maps(layer: str, maps: Floats, count: Any) -> Chart:
+    title, (height, width, channels) = f"Feature maps of {clipped(layer, 40)}", maps.shape
+    if height * width == 1:
+        (strip,), note = pictures.tinted_maps(folded(maps))
+        return grid([Tile(strip)], title, [f"{counted(channels, 'number')}, row by row", note])
+    shown, note = pictures.tinted_maps(maps[:, :, : checked_count(count)])
+    notes = [f"{counted(channels, 'map')} of {height} x {width}", note]
+    notes.insert(1, f"the first {len(shown)}" if len(shown) < channels else "")
+    tiles = [Tile(picture, f"#{number}") for number, picture in enumerate(shown)]
+    return grid(tiles, title, notes, _across(len(tiles)) if width < 2 * height else None)
+
+
+def folded(values: Floats) -> Floats:
+    """A 1 x 1 x C output as one wide map, filled up with zeros."""
+    across = min(values.size, max(16, 2 ** math.ceil(math.log2(values.size * 4) / 2)))
+    return np.pad(values.ravel(), (0, -values.size % across)).reshape(-1, across, 1)
+
+
+def heat_map(title: str, answer: str, pixels: Floats, heat: Floats, signed: bool) -> Chart:
+    (picture,), note = pictures.viewable([pixels])
+    legend = "orange supports it, blue speaks against it" if signed else "yellow supports it most"
+    tiles = [
+        Tile(picture, "As the network sees it"),
+        Tile(pictures.overlaid(picture, heat, signed), "Heat map over the picture"),
+        Tile(pictures.tinted(heat, float(np.abs(heat).max()), signed), f"Peak {np.abs(heat).max():.2g}"),
+    ]
+    columns = 3 if picture.shape[1] < 2 * picture.shape[0] else 1
+    return grid(tiles, title, [answer, legend if heat.any() else "no part supports it", note], columns, 2.6)
+
+
+def _across(count: int) -> int:
+    return 8 if count <= 64 else 16
+
+
+def _numbers(values: Any) -> str:
+    return ", ".join(f"{value:.4g}" for value in np.ravel(values).tolist())

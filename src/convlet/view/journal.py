@@ -1,0 +1,93 @@
+"""The history file: all that passes from a training run to whoever watches it.
+
+It is a line of JSON, the `Plan`; then a row of float32 for each iteration, with the seconds since the start
+and the `Plan.columns`; and at the end a row of -1 and a line of JSON, the outcome. Training only appends,
+so a reader can come at any moment, and reads a million rows without parsing any.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convlet.errors import DataError
+from convlet.history import History
+from convlet.layers.initializers import Floats
+
+HISTORY, STOP = "history.bin", "stop"  # in a run's folder; making the second asks the run to stop
+TRAINING, FAILED = "Still training", "Ended by an error"
+
+_VERSION = 1
+_NUMBER = np.dtype("<f4")
+
+
+@dataclass(frozen=True)
+class Plan:
+    iterations: int
+    iterations_per_epoch: int
+    batch_size: int
+    hardware: str
+    columns: list[str]
+    format_version: int = _VERSION
+
+
+class Journal:
+    """Writes the file. A resumed run starts it afresh, as what followed its checkpoint is done again."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self._folder, self._names = folder, plan.columns
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / STOP).unlink(missing_ok=True)
+        (folder / HISTORY).write_bytes(_line(asdict(plan)))
+        self.rows = 0
+
+    @property
+    def stop_is_asked(self) -> bool:
+        return (self._folder / STOP).exists()
+
+    def add(self, columns: Mapping[str, Floats], seconds: float) -> None:
+        values = [columns[name] for name in self._names]
+        self._append(np.column_stack([np.full(len(values[0]), seconds), *values]).astype(_NUMBER).tobytes())
+        self.rows += len(values[0])
+
+    def end(self, outcome: Mapping[str, Any]) -> None:
+        self._append(np.full(1 + len(self._names), -1, _NUMBER).tobytes() + _line(outcome))
+        (self._folder / STOP).unlink(missing_ok=True)
+
+    def _append(self, content: bytes) -> None:
+        with (self._folder / HISTORY).open("ab") as file:
+            file.write(content)
+
+
+def read(folder: Path) -> tuple[History, Plan, Floats]:
+    """The history so far, the plan, and when each iteration was written. A half-written end is left out."""
+    path = folder / HISTORY
+    try:
+        content = path.read_bytes()
+        start = content.index(b"\n") + 1
+        plan = Plan(**json.loads(content[:start]))
+        if plan.format_version != _VERSION or min(plan.iterations, plan.iterations_per_epoch) < 1:
+            raise ValueError("it is from another version of Convlet")
+        width = 1 + len(plan.columns)
+        count = (len(content) - start) // (width * _NUMBER.itemsize)
+        rows = np.frombuffer(content, _NUMBER, count * width, start).reshape(count, width)
+        count = next(iter(np.flatnonzero(rows[:, 0] == -1).tolist()), count)
+        seconds, *columns = (np.array(column) for column in rows[:count].T)
+        ending = content[start + (count + 1) * width * _NUMBER.itemsize :]
+        outcome = {
+            "iterations_per_epoch": plan.iterations_per_epoch,
+            "output_network_iteration": count,
+            "stop_reason": TRAINING,
+            "elapsed_seconds": float(seconds[-1]) if count else 0.0,
+            **(json.loads(ending) if ending.endswith(b"\n") else {}),
+        }
+        return History(**outcome, **dict(zip(plan.columns, columns, strict=True))), plan, seconds
+    except (OSError, ValueError, TypeError) as problem:
+        raise DataError(f"Cannot read {path} as a run's history: {problem}.") from None
+
+
+def _line(value: Mapping[str, Any]) -> bytes:
+    return json.dumps(value).encode() + b"\n"

@@ -1,0 +1,108 @@
+"""An evaluation as one HTML file that needs nothing else, for someone who was not there."""
+
+import hashlib
+import os
+import platform
+import time
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation
+from convlet.data.wording import counted
+from convlet.errors import DataError, OptionError
+from convlet.files import replacing
+from convlet.view import confusion, curves, grids, pages, pictures
+from convlet.view.chart import Chart
+
+_MISTAKES = 24
+_LIBRARIES = ("convlet", "numpy", "llvmlite", "pillow", "imagecodecs", "tifffile")
+
+
+def write_report(evaluation: Evaluation | RegressionEvaluation, path: Any, title: str | None) -> None:
+    destination = checked_destination(path)
+    with warnings.catch_warnings():  # the reader's browser sets the figures' text, in its own fonts
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        page = pages.render("report.html", **_contents(evaluation), title=title or "Evaluation report")
+    try:
+        with replacing(destination) as draft:
+            draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as problem:
+        raise DataError(
+            f"Cannot save {path}: {problem.strerror}. Choose a folder that can be written."
+        ) from None
+
+
+def checked_destination(path: Any) -> Path:
+    """The ending is insisted on, so that a slip cannot put a report in the place of a model or a table."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not _is_html(Path(path)):
+        raise OptionError(f'A report needs a name that ends in .html, such as "report.html", not {path}.')
+    if not Path(path).parent.is_dir():
+        raise DataError(f"Cannot save {path}: there is no folder {Path(path).parent}.")
+    return Path(path)
+
+
+def _is_html(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
+
+
+def _contents(evaluation: Evaluation | RegressionEvaluation) -> dict[str, Any]:
+    origin = evaluation.origin
+    tiles, notes = grids.worst_tiles(evaluation, _MISTAKES) if origin else ([], [])
+    history = origin.history if origin else None
+    if isinstance(evaluation, Evaluation):
+        chart = confusion.confusion_chart(evaluation, "absolute")
+    else:
+        chart = confusion.response_chart(evaluation)
+    return {
+        "evaluation": evaluation,
+        "is_classifier": isinstance(evaluation, Evaluation),
+        "date": time.strftime("%Y-%m-%d"),
+        "chart": _embedded(chart),
+        "curves": _embedded(curves.curves({"": history})) if history else None,
+        "worst": {"title": grids.worst_title(evaluation), "note": " · ".join(filter(None, notes))},
+        "tiles": [
+            (pictures.picture_address(tile.picture), tile, _name(evaluation, tile.position)) for tile in tiles
+        ],
+        "facts": _facts(evaluation, origin),
+        "code": _code(origin) if origin and origin.model else None,
+    }
+
+
+def _embedded(chart: Chart) -> dict[str, Any]:
+    address = pictures.data_address("image/svg+xml", chart.encoded("svg"))
+    return {"address": address, "width": round(104 * chart.get_figwidth())}
+
+
+def _name(evaluation: Evaluation | RegressionEvaluation, position: int) -> str:
+    return f"image {position}" if evaluation.files is None else grids.short_path(evaluation.files[position])
+
+
+def _facts(evaluation: Evaluation | RegressionEvaluation, origin: Origin | None) -> dict[str, str]:
+    """Checksums let a reader tell whether they hold the same network and the same list of images."""
+    names = "\n".join(
+        f"{_name(evaluation, at)} {label}" for at, label in enumerate(evaluation.labels.tolist())
+    )
+    checksum = hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:16]
+    facts = {"Images": f"{counted(len(evaluation), 'image')}; checksum of their names and labels {checksum}"}
+    if origin and (model := origin.model):
+        digest = hashlib.sha256()
+        for key in model.graph.parameters:
+            digest.update(np.ascontiguousarray(model.weights[key], "<f4").data)
+        size = f"{len(model.graph.nodes)} layers on {model.graph.input.shape} images"
+        facts["Network"] = f"{size}; checksum of its weights {digest.hexdigest()[:16]}"
+    if origin and origin.history:
+        facts["Training"] = "; ".join(origin.history.facts())
+    versions = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
+    facts["Software"] = ", ".join([*versions, f"Python {platform.python_version()}"])
+    return {**facts, "Machine": f"{platform.system()} on {platform.machine()}"}
+
+
+def _code(origin: Origin) -> str:
+    assert origin.model is not None
+    layers = "".join(f"    {layer!r},\n" for layer in origin.model.graph.layers)
+    options = origin.history.options if origin.history else ""
+    return f"layers = [\n{layers}]" + (f"\noptions = {options}" if options else "")

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +12,13 @@ import platformdirs
 def cache_folder(name: str) -> Path:
     """A folder, not yet created, for things that can be made again. CONVLET_CACHE moves it."""
     return Path(os.environ.get("CONVLET_CACHE") or platformdirs.user_cache_dir("convlet")) / name
+
+
+def discard_drafts(folder: Path) -> None:
+    """Delete what `replacing` left in a folder when its process was killed."""
+    for draft in folder.glob(f".{'?' * 32}.draft"):
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager

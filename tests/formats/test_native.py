@@ -1,15 +1,17 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convlet as cl
 from convlet.formats import native
 from convlet.graph import Graph
 from convlet.model import Model
+from convlet.trust import Appearance, Calibration, Interval, Threshold, Trust
 
 LAYERS = [
     cl.ImageInput((6, 4, 2), crop=(1, 1, 6, 4), pixel_scale=255, mean=[1, 2]),
@@ -31,7 +33,15 @@ HISTORY = cl.History(
 
 
 def network(classes=("良品", "=1+1", "a, b")):
-    return cl.Network(Model.initialize(Graph.build(LAYERS), classes=np.array(classes)), HISTORY)
+    some = Interval(0.25, 0.5)
+    trust = Trust(
+        Appearance(some, some, some),
+        Calibration(2.0, (0.0, 0.0, -1.0)),
+        Threshold(classes[1], 0.5, 4, 3, some, 9, 1, some),
+        {"training": np.uint64([1, 2**47])},
+    )
+    model = Model.initialize(Graph.build(LAYERS), classes=np.array(classes))
+    return cl.Network(replace(model, trust=trust), HISTORY)
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +51,14 @@ def saved(tmp_path_factory):
     return path
 
 
-def rewritten(saved, edit):
+def rewritten(saved, edit, edit_arrays=len):
     """A copy with an edited description and a checksum that matches, as a crafted file would have."""
     with safetensors.safe_open(saved, "numpy") as file:
         description = json.loads(file.metadata()["convlet"])
     arrays = safetensors.numpy.load_file(saved)
     del description["checksum"]
     edit(description)
+    edit_arrays(arrays)
     text = json.dumps({**description, "checksum": native._checksum(description, arrays)})
     safetensors.numpy.save_file(arrays, saved.with_name("edited"), {"convlet": text})
     return saved.with_name("edited")
@@ -84,16 +95,45 @@ values = st.recursive(
 )
 
 
-@given(st.data(), values)
-def test_any_crafted_description_loads_or_is_refused(saved, data, value):
-    def edit(description):
-        part = data.draw(st.sampled_from([description, description["history"], *description["layers"]]))
-        part[data.draw(st.sampled_from(sorted(part)))] = value
+def places(value):
+    """Every (container, key) in a JSON value."""
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in [(value, key), *places(value[key])]]
 
+
+def assert_whole_or_refused(path):
     try:
-        assert len(cl.load(rewritten(saved, edit)).weights) == len(network().weights)
+        net = cl.load(path)
     except cl.ModelFileError as problem:
         assert "edited" in str(problem)
+    else:
+        assert repr(net) and repr(net.history) and str(net.threshold)
+        net.save(path.with_name("again"))
+        assert cl.load(path.with_name("again")).layers == net.layers
+
+
+@settings(max_examples=150)
+@given(st.data(), values, st.booleans())
+def test_any_crafted_description_loads_or_is_refused(saved, data, value, remove):
+    def edit(description):
+        found = places(description)
+        container, key = found[data.draw(st.integers(0, len(found) - 1))]
+        container[key] = value
+        if remove:
+            del container[key]
+
+    assert_whole_or_refused(rewritten(saved, edit))
+
+
+@given(st.data(), st.lists(st.integers(0, 3), max_size=3), st.sampled_from(["", "/history", "/", "x"]))
+def test_any_crafted_arrays_load_or_are_refused(saved, data, shape, suffix):
+    def edit(arrays):
+        key = data.draw(st.sampled_from(sorted(arrays)))
+        arrays[key + suffix] = np.full(shape, data.draw(st.floats(width=32)), np.float32)
+        if suffix and data.draw(st.booleans()):
+            del arrays[key]
+
+    assert_whole_or_refused(rewritten(saved, len, edit))
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,7 @@ def cross_validate(
     for name in network or ():
         if name.lower() in pretrained.NAMES:
             if input_size:
-                raise cl.OptionError(
-                    f"Here the input size of {name} is chosen for you. Leave --input-size out."
-                )
+                raise cl.OptionError(f"The input size of {name} is chosen here. Leave --input-size out.")
             starts[name], options[name] = name, cl.TrainingOptions(**given)
         else:
             source = sources.open_source(name, input_size, partial(fitted_size, images))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from convlet.errors import ModelFileError, OptionError
-from convlet.files import cache_folder
+from convlet.files import cache_folder, discard_drafts
 from convlet.formats import native
 from convlet.history import History
 from convlet.layers.initializers import Floats
@@ -66,6 +66,7 @@ class RunFolder:
         native.check_writable(self.path / CHECKPOINT)
         if not self._job.options.resume:
             return None
+        discard_drafts(self.path)
         if not (self.path / CHECKPOINT).exists():
             say(f"There is no checkpoint in {self.path} yet, so training starts from the beginning.")
             return None

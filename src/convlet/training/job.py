@@ -31,6 +31,8 @@ from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.schedule import Schedule
 
+_LARGE_WORKSPACE = 10**9  # bytes
+
 
 class Examples(NamedTuple):
     images: Images
@@ -92,6 +94,8 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     learner = model if bottleneck is None else surgery.tail(model, bottleneck)
     pixel_type = np.dtype(np.float32) if bottleneck else _first_pixel_type(datastore, layer)
     engine = _open_in_background(learner, recipe, schedule, pixel_type)
+    if 4 * schedule.batch_size * sum(node.shape.size for node in learner.graph.nodes) > _LARGE_WORKSPACE:
+        engine.result()  # if there is no room for it, say so before reading the images
 
     samples = load_samples(datastore, layer, threads=options.threads, report=say)
     model = _fitted_to(samples, model, None if isinstance(start, Model) else outline.input, options)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet.analysis.comparison import Comparison
-from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, class_numbers
+from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, class_numbers
 from convlet.analysis.tables import aligned, save_csv
 from convlet.checks import suggestion
 from convlet.data import ImageDatastore, as_datastore, check_for_training
@@ -116,7 +116,7 @@ def run_fold(fold: Fold) -> Scored:
                 "These options choose by validation_data, which has images that the fold is scored on. "
                 "Give validation images from outside the data, or none."
             )
-        return evaluation
+        return replace(evaluation, origin=None)  # its images and network need not travel back
     except ConvletError as problem:
         problem.args = (f"{fold.title}: {problem}",)
         raise
@@ -233,9 +233,14 @@ def _pooled(
             for position, reason in fold.unlike.items()
         }
         facts = datastore.files, datastore.groups, seen, unlike
+        origin = Origin(datastore)
         if classes is None:
-            return RegressionEvaluation(labels, joined(fold.predictions for fold in folds), *facts)
-        return Evaluation(classes, labels, joined(_widened(fold, classes) for fold in folds), *facts)
+            return RegressionEvaluation(
+                labels, joined(fold.predictions for fold in folds), *facts, origin=origin
+            )
+        return Evaluation(
+            classes, labels, joined(_widened(fold, classes) for fold in folds), *facts, origin=origin
+        )
 
     return {name: pool(folds) for name, folds in scored.items()}
 

@@ -67,9 +67,8 @@ def filters(network: Network, layer: str | None = None, *, count: int = 64) -> C
 
 def feature_maps(network: Network, image: Any, layer: str, *, count: int = 64) -> Chart:
     """What each channel of a layer makes of one image."""
-    return grids.feature_maps(
-        layer, network.activations(seen_by(_model(network), image)[None], layer)[0], count
-    )
+    pixels = seen_by(_model(network), image)
+    return grids.feature_maps(layer, network.activations(pixels[None], layer)[0], count)
 
 
 def grad_cam(network: Network, image: Any, label: Any = None, *, feature_layer: str | None = None) -> Chart:
@@ -113,7 +112,7 @@ def _answer(network: Network, image: Any, label: Any) -> str:
 
 
 def _with_variants(images: Floats, layer: ImageInput, augmenter: ImageAugmenter, seed: int) -> list[Floats]:
-    """The changes are the engine's own: a dense layer whose output is 1 too high has its input as gradient."""
+    """The engine makes the changes: a dense layer whose output is 1 too high has its input as gradient."""
     plain = ImageInput(layer.input_size, normalization="none", pixel_scale=layer.pixel_scale)
     graph = Graph.build([plain, FullyConnected(1, weights_initializer="zeros"), Regression()])
     engine = open_engine(Model.initialize(graph), Recipe(augmenter=augmenter, seed=seed))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,7 +77,7 @@ class History:
 
     def table(self) -> Iterator[Sequence[object]]:
         """A header, then a row for each iteration, with None between validations."""
-        columns = {"iteration": self.iteration, "epoch": self.epoch, **self.columns}
+        columns: dict[str, NDArray[Any]] = {"iteration": self.iteration, "epoch": self.epoch, **self.columns}
         yield list(columns)
         for start in range(0, len(self), _ROWS_AT_ONCE):
             parts = (column[start : start + _ROWS_AT_ONCE] for column in columns.values())

@@ -83,7 +83,7 @@ class Comparison(Results):
         figures = [f"{100 * x:+.2f}" if accuracy else f"{x:+.4g}" for x in (self.difference, low, high)]
         meaning = "better" if (self.difference > 0) == accuracy else "worse"
         return (
-            f"{figures[0]} {'points' if accuracy else 'in RMSE'} ({self._interval_name} {figures[1]} to "
+            f"{figures[0]} {'points' if accuracy else 'in RMSE'} ({self.interval_name} {figures[1]} to "
             f"{figures[2]}): {'within chance' if low <= 0 <= high else meaning}"
         )
 

@@ -114,7 +114,7 @@ class Explainer:
         """Those of the chosen score, against the outputs before any softmax."""
         is_chosen = np.arange(outputs.size) == chosen
         if self._model.graph.task != "classification":
-            return is_chosen.astype(np.float64)
+            return np.asarray(is_chosen, np.float64)
         scores = np.exp(outputs - outputs.max())
         scores /= scores.sum()
         # The sum of the other scores keeps its precision where 1 - score would round to zero.

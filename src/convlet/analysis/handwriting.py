@@ -1,13 +1,16 @@
 """From a photo of a digit on paper to the small light-on-dark picture that digit networks learn from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.data import as_datastore
+from convlet.data import ImageDatastore, as_datastore, fractions
+from convlet.data.datastore import Location
 from convlet.data.pixels import Picture, prepare
-from convlet.data.wording import counted
+from convlet.data.sources import Files
+from convlet.data.wording import NOT_FINITE, counted, unreadable_error
 from convlet.errors import DataError
 from convlet.layers import ImageInput
 from convlet.layers.initializers import Floats
@@ -26,28 +29,51 @@ def prepare_digit(photo: Any) -> Floats:
     The ink may be darker or lighter than the paper. Shadows, specks and the paper's edges are dropped,
     and a thin line is thickened. Leave some paper around the digit.
     """
+    images = as_datastore(photo)
+    if len(images) != 1:
+        raise DataError(f"prepare_digit takes one photo, but got {counted(len(images), 'image')}.")
+    row = images.rows.item(0)
+    try:
+        return fractions(digit_in(images.source.picture(row)).pixels[:, :, 0])
+    except DataError as problem:
+        raise unreadable_error({images.source.name(row): str(problem)}) from None
+
+
+def digit_in(photo: Picture) -> Picture:
+    """Raises a DataError whose message is a reason, without the photo's name."""
     ink = _main_stroke(_ink(_grey(photo)))
     rows, columns = (np.flatnonzero(ink.any(axis=axis)) for axis in (1, 0))
     ink = _thickened(_fitted(ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], _BOX * _FINE))
-    return _centred(_fitted(ink, _BOX * _FINE))
+    return Picture(np.rint(255 * _centred(_fitted(ink, _BOX * _FINE))).astype(np.uint8)[:, :, None])
 
 
-def _grey(photo: Any) -> Floats:
-    datastore = as_datastore(photo)
-    if len(datastore) != 1:
-        raise DataError(f"prepare_digit takes one photo, but got {counted(len(datastore), 'image')}.")
-    pixels = datastore.read(0)
-    if not np.isfinite(pixels).all():
-        raise DataError("The photo has NaN or infinite pixels.")
-    longest = min(max(*pixels.shape[:2], _BOX * _FINE), _WORKING_SIDE)
-    grey = _resized(Picture(pixels, False, alpha=pixels.shape[2] in (2, 4)), longest)
-    return grey - min(grey.min(), 0)
+class _DigitFiles(Files):
+    def picture(self, row: int) -> Picture:
+        return digit_in(super().picture(row))
+
+
+def as_digits(locations: Sequence[Location]) -> ImageDatastore:
+    """The photos in these files, folders or zips, each prepared as it is read."""
+    files = ImageDatastore(locations).source
+    assert isinstance(files, Files)
+    return ImageDatastore.from_source(_DigitFiles(files.paths, files.members), len(files.paths))
+
+
+def _grey(photo: Picture) -> Floats:
+    *size, channels = photo.pixels.shape
+    if channels > 4:
+        raise DataError(f"It has {channels} channels, and a photo has at most 4.")
+    longest = min(max(*size, _BOX * _FINE), _WORKING_SIDE)
+    grey = _resized(photo._replace(alpha=channels in (2, 4)), longest)
+    if not np.isfinite(grey).all():
+        raise DataError(NOT_FINITE)
+    return np.asarray(grey - min(grey.min(), 0))
 
 
 def _resized(picture: Picture, longest: int) -> Floats:
     height, width = picture.pixels.shape[:2]
     size = (max(1, round(side * longest / max(height, width))) for side in (height, width))
-    return np.asarray(prepare(picture, ImageInput(tuple(size)))[:, :, 0])
+    return fractions(prepare(picture, ImageInput(tuple(size)))[:, :, 0])
 
 
 def _fitted(ink: Floats, longest: int) -> Floats:
@@ -102,7 +128,7 @@ def _main_stroke(ink: Floats) -> Floats:
     focus = _focus(ink.shape)
     peak = np.median(ink.ravel()[np.argsort(ink * focus, axis=None)[-max(ink.shape) // 8 :]])
     if peak < _FAINTEST:
-        raise DataError("No digit stands out in the picture. Use a darker pen, or more light.")
+        raise DataError("No digit stands out from the paper. Use a darker pen, or more light.")
     inked, gap = ink > _INKED * peak, max(1, max(ink.shape) // 40)
     marks = _marks(_grown(inked, gap)[::gap, ::gap]).repeat(gap, 0).repeat(gap, 1)
     marks = marks[: ink.shape[0], : ink.shape[1]] * inked

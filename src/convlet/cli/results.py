@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 import convlet as cl
 from convlet.analysis.appearance import UNLIKE
+from convlet.analysis.handwriting import as_digits
 from convlet.analysis.tables import aligned, listed
 from convlet.cli import sources
 from convlet.cli.output import Csv, Json, print_csv, print_json, print_results
@@ -22,10 +23,24 @@ LabelledData = Annotated[
     Parameter(help="A folder or zip with a subfolder for each class, or a CSV table of files and labels."),
 ]
 Threads = Annotated[int | None, Parameter(help="The most threads to use; by default, one for each core.")]
+Digit = Annotated[
+    bool,
+    Parameter(
+        help="Each image is a photo of one digit: find and centre it.", negative=(), show_default=False
+    ),
+]
+Report = Annotated[Path | None, Parameter(help="Also write a self-contained report, such as report.html.")]
 
 
 def classify(
-    model: ModelPath, files: list[Path], /, *, json: Json = False, csv: Csv = False, threads: Threads = None
+    model: ModelPath,
+    files: list[Path],
+    /,
+    *,
+    digit: Digit = False,
+    json: Json = False,
+    csv: Csv = False,
+    threads: Threads = None,
 ) -> int:
     """Print the label, confidence and status of each image, or for regression its responses.
 
@@ -35,7 +50,7 @@ def classify(
         Image files, folders or zips.
     """
     net = cl.load(model, threads=threads)
-    rows = net.results(files)
+    rows = net.results(as_digits(files) if digit else files)
     responses = range(1, net.model.graph.output.shape.size + 1)
     columns = [f"response {n}" for n in responses] if net.classes is None else ["label", "confidence"]
     if json:
@@ -76,11 +91,26 @@ def _rounded(value: Any) -> Any:
 
 
 def evaluate(
-    model: ModelPath, data: LabelledData, /, *, json: Json = False, csv: Csv = False, threads: Threads = None
+    model: ModelPath,
+    data: LabelledData,
+    /,
+    *,
+    report: Report = None,
+    json: Json = False,
+    csv: Csv = False,
+    threads: Threads = None,
 ) -> None:
     """Print how well a model does on labelled images: on their test part, if they are divided."""
+    if report:
+        from convlet.view.report import checked_destination
+
+        checked_destination(report)
     net = cl.load(model, threads=threads)
-    print_results(net.evaluate(held_out_part(data, net, "test", "validation")), json, csv)
+    evaluation = net.evaluate(held_out_part(data, net, "test", "validation"))
+    print_results(evaluation, json, csv)
+    if report:
+        evaluation.report(report, title=f"{model.name} on {data.resolve().name}")
+        say(f"Saved the report as {report}.")
 
 
 def held_out_part(data: Path, net: cl.Network, *choices: str) -> cl.ImageDatastore:

@@ -1,4 +1,4 @@
-"""How Convlet's objects print: a heading, some facts and a table, as a terminal's text or a notebook's HTML."""
+"""How objects print: a heading, some facts and a table, as a terminal's text or a notebook's HTML."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -59,7 +59,7 @@ class Chart(Figure):
     @classmethod
     def titled(cls, width: float, height: float, title: str, subtitle: str) -> "Chart":
         """It is made wider if its headings need that."""
-        width = max(width, 2 * MARGIN + max(text_width(title, 14), text_width(subtitle, 9)))
+        width = max(width, 2 * MARGIN + max(text_width(title, 13.5), text_width(subtitle, 8.3)))
         chart = cls(figsize=(width, height))
         chart.write(MARGIN, 0.33, title, size=12.5, weight="bold")
         chart.write(MARGIN, 0.58, subtitle, color=MUTED)
@@ -118,7 +118,7 @@ def text_width(words: str, size: float) -> float:
     """About how many inches the words take. It is quicker than measuring them."""
     from rich.cells import cell_len
 
-    return cell_len(words) * size * 0.58 / 72
+    return cell_len(words) * size * 0.61 / 72
 
 
 def clipped(name: object, letters: int) -> str:

@@ -17,6 +17,7 @@ MOST_CLASSES = 100
 _SUMMED_AXES = {"absolute": None, "row-normalized": 1, "column-normalized": 0, "total-normalized": (0, 1)}
 _MOST_NUMBERS, _MOST_RESPONSES, _MOST_POINTS = 2500, 6, 5000
 _BAR = 0.62  # inches
+_SOFT_BLUE = "#7aa3e3"
 
 
 @styled
@@ -31,7 +32,8 @@ def confusion_chart(evaluation: Evaluation, normalization: str) -> Chart:
     counts, size = matrix[np.ix_(kept, kept)], len(kept)
     names = [clipped(name, 24) for name in evaluation.classes[kept].tolist()]
 
-    cell = max(min(0.95, 1.9 / size**0.6), 0.135)
+    cell, label = max(min(1.1, 1.9 / size**0.6), 0.135), max(text_width(name, 9) for name in names) + 0.12
+    cell = max(cell, label) if label * size <= 5.5 else cell  # a few names can all lie flat
     font, side = min(9.0, cell * 48), cell * size
     longest = max(text_width(name, font) for name in names)
     upright = longest > cell - 0.04
@@ -40,7 +42,7 @@ def confusion_chart(evaluation: Evaluation, normalization: str) -> Chart:
     if size < len(matrix):
         notes.append(f"the {size} classes of {len(matrix):,} with the most mistakes")
     foot = 0.55 if cell > 0.4 else _BAR + 0.55
-    width = max(left + side + _BAR + 0.7, left + side) + MARGIN
+    width = left + side + _BAR + 0.7 + MARGIN
     chart = Chart.titled(width, top + side + foot + MARGIN - 0.1, "Confusion chart", " · ".join(notes))
 
     _draw_cells(chart, left, top, side, counts / np.maximum(true[kept], 1)[:, None])
@@ -95,7 +97,7 @@ def _draw_recall(
     chart: Chart, left: float, top: float, cell: float, font: float, shares: NDArray[np.float64]
 ) -> None:
     axes, places = chart.place(left, top, _BAR, cell * len(shares)), np.arange(len(shares)) + 0.5
-    for lengths, colour in ((np.ones(len(shares)), RULE), (np.nan_to_num(shares), BLUE)):
+    for lengths, colour in ((np.ones(len(shares)), RULE), (np.nan_to_num(shares), _SOFT_BLUE)):
         axes.hlines(places, 0, lengths, color=colour, linewidth=min(6, cell * 40))
     axes.set(xlim=(0, 1), ylim=(len(shares), 0))
     axes.set_axis_off()
@@ -112,7 +114,7 @@ def _draw_precision(
     """Bars lie flat under wide columns, and hang from narrow ones."""
     places, wide = np.arange(len(shares)) + 0.5, cell > 0.4
     axes = chart.place(left, top, cell * len(shares), 0.1 if wide else _BAR)
-    for lengths, colour in ((np.ones(len(shares)), RULE), (np.nan_to_num(shares), BLUE)):
+    for lengths, colour in ((np.ones(len(shares)), RULE), (np.nan_to_num(shares), _SOFT_BLUE)):
         if wide:
             ends = places - 0.42, places - 0.42 + 0.84 * lengths
             axes.hlines(np.full(len(shares), 0.5), *ends, color=colour, linewidth=6)

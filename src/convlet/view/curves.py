@@ -1,6 +1,7 @@
 """The training curves as a figure."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -19,7 +20,7 @@ _MOST_MARKERS = 60
 def curves(runs: Mapping[str, History], planned: int = 0, note: str = "") -> Chart:
     """`planned` is the number of iterations that a run in progress will reach."""
     shown, several = Curves.of(list(runs.values()), planned), len(runs) > 1
-    first = HEAD + 0.35 + 0.22 * several * -(-len(runs) // 4)
+    first = HEAD + 0.45 + 0.22 * several * -(-len(runs) // 4)
     note = note or (f"{len(runs)} runs" if several else " · ".join(next(iter(runs.values())).facts()))
     chart = Chart.titled(_WIDTH, first + len(shown.plots) * (_PLOT + _GAP) + 0.15, "Training progress", note)
     for number, plot in enumerate(shown.plots):
@@ -42,15 +43,20 @@ def curves(runs: Mapping[str, History], planned: int = 0, note: str = "") -> Cha
 
 
 def _shade_epochs(axes: Axes, shown: Curves, labelled: bool) -> None:
-    above = {"transform": axes.get_xaxis_transform(), "color": MUTED, "size": 7.5, "va": "bottom"}
+    above: dict[str, Any] = {
+        "transform": axes.get_xaxis_transform(),
+        "color": MUTED,
+        "size": 7.5,
+        "va": "bottom",
+    }
     for start, end, _ in shown.bands[1::2]:
         axes.axvspan(start, end, color=SHADE, linewidth=0, zorder=0)
     if labelled and shown.bands:
-        axes.text(-0.012 * shown.length, 1.03, "Epoch", ha="right", **above)
+        axes.text(-0.012 * shown.length, 1.04, "Epoch", ha="right", **above)
         single, every = shown.bands[0][2] == 1, 1 + len(str(shown.bands[-1][2])) * len(shown.bands) // 75
         for start, end, epoch in shown.bands[every - 1 :: every]:
             if end - start > shown.length / 60:
-                axes.text((start + end) / 2 if single else end, 1.03, f"{epoch:,}", ha="center", **above)
+                axes.text((start + end) / 2 if single else end, 1.04, f"{epoch:,}", ha="center", **above)
 
 
 def _draw(axes: Axes, trace: Trace, colour: str, validation: str, several: bool) -> None:

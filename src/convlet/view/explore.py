@@ -9,11 +9,11 @@ from flask import request
 
 from convlet import filters
 from convlet.analysis.explanations import last_feature_layer, output_number, seen_by
-from convlet.analysis.handwriting import SIDE, prepare_digit
+from convlet.analysis.handwriting import SIDE, digit_in
 from convlet.data import ImageDatastore
 from convlet.data.decoding import decode
 from convlet.data.sources import Pictures
-from convlet.data.wording import counted, printable
+from convlet.data.wording import counted, printable, unreadable_error
 from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.teaching import feature_maps
@@ -60,11 +60,12 @@ class Explorer:
         )
 
     def _receive(self) -> dict[str, Any]:
-        image = ImageDatastore.from_source(Pictures([decode(request.get_data())]), 1)
-        if request.args.get("digit") == "true":
-            from PIL import Image  # unlike an array, a Pillow image is resized for the network
-
-            image = Image.fromarray(np.rint(prepare_digit(image) * 255).astype(np.uint8))  # type: ignore[assignment]
+        try:
+            picture = decode(request.get_data())
+            picture = digit_in(picture) if request.args.get("digit") == "true" else picture
+        except DataError as problem:
+            raise unreadable_error({"this picture": str(problem)}) from None
+        image = ImageDatastore.from_source(Pictures([picture]), 1)
         pixels, key = seen_by(self._network.model, image), secrets.token_hex(8)
         kept = ImageDatastore.from_arrays(pixels[None])
         with self._lock:

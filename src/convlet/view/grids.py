@@ -17,7 +17,7 @@ from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
 from convlet.view import pictures
 from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled, text_width
-from convlet.view.palette import INK, MUTED, ORANGE, RULE
+from convlet.view.palette import INK, ORANGE, RULE
 from convlet.view.pictures import Colours
 
 MOST_TILES = 400
@@ -41,24 +41,26 @@ def grid(
     aspect = min(max(aspect, 0.4), 6)
     columns = min(columns or _columns(len(tiles), aspect), len(tiles)) or 1
     width = max(min((_WIDTH + _GAP) / columns - _GAP, largest * max(aspect, 1)), 0.45)
-    height, rows = width / aspect, -(-len(tiles) // columns)
-    lines = any(tile.caption for tile in tiles) + any(tile.verdict for tile in tiles)
-    pitch = height + _GAP + lines * _LINE + (0.05 if lines else 0)
-    size = 2 * MARGIN + columns * (width + _GAP) - _GAP, HEAD + rows * pitch + MARGIN - _GAP
+    height, rows = width / aspect, [tiles[at : at + columns] for at in range(0, len(tiles), columns)]
+    lines = [any(tile.caption for tile in row) + any(tile.verdict for tile in row) for row in rows]
+    tops = np.cumsum([HEAD, *(height + _GAP + count * _LINE + 0.05 * bool(count) for count in lines)])
+    size = 2 * MARGIN + columns * (width + _GAP) - _GAP, tops[-1] + MARGIN - _GAP
     chart = Chart.titled(*size, title, " · ".join(filter(None, notes)))
-    letters = int((width + _GAP / 2) / text_width("x", _CAPTION))
     for number, tile in enumerate(tiles):
-        left, top = MARGIN + number % columns * (width + _GAP), HEAD + number // columns * pitch
-        axes, (down, across, _) = chart.place(left, top, width, height), tile.picture.shape
-        axes.imshow(tile.picture, interpolation="nearest" if max(down, across) <= 64 else "antialiased")
-        axes.add_patch(Rectangle((-0.5, -0.5), across, down, fill=False, ec=RULE, lw=0.6, clip_on=False))
-        axes.set_axis_off()
-        for line, (words, colour) in enumerate([(tile.caption, INK), (tile.verdict, ORANGE)]):
-            style = {"size": _CAPTION, "ha": "center", "color": MUTED if words.startswith("#") else colour}
-            if words:
-                place = left + width / 2, top + height + (line + 0.75) * _LINE
-                chart.write(*place, clipped(words, letters), **style)
+        _draw(chart, tile, MARGIN + number % columns * (width + _GAP), tops[number // columns], width, height)
     return chart
+
+
+def _draw(chart: Chart, tile: Tile, left: float, top: float, width: float, height: float) -> None:
+    axes, (down, across, _) = chart.place(left, top, width, height), tile.picture.shape
+    axes.imshow(tile.picture, interpolation="nearest" if max(down, across) <= 64 else "antialiased")
+    axes.add_patch(Rectangle((-0.5, -0.5), across, down, fill=False, ec=RULE, lw=0.6, clip_on=False))
+    axes.set_axis_off()
+    letters = int((width + _GAP) / text_width("x", _CAPTION))
+    for line, (words, colour) in enumerate([(tile.caption, INK), (tile.verdict, ORANGE)]):
+        if words:
+            place = left + width / 2, top + height + (line + 0.75) * _LINE
+            chart.write(*place, clipped(words, letters), size=_CAPTION, ha="center", color=colour)
 
 
 def _columns(count: int, aspect: float) -> int:
@@ -183,8 +185,9 @@ def feature_maps(layer: str, maps: Floats, count: Any) -> Chart:
 
 
 def folded(values: Floats) -> Floats:
-    """A 1 x 1 x C output as one wide map, filled up with zeros."""
-    across = min(values.size, max(16, 2 ** math.ceil(math.log2(values.size * 4) / 2)))
+    """A 1 x 1 x C output as one wide map. Zeros fill up its last row if no width divides the count."""
+    least = min(values.size, max(16, math.isqrt(4 * values.size)))
+    across = min(range(least, 2 * least), key=lambda width: -values.size % width)
     return np.pad(values.ravel(), (0, -values.size % across)).reshape(-1, across, 1)
 
 

@@ -77,14 +77,15 @@ def read(folder: Path) -> tuple[History, Plan, Floats]:
         count = next(iter(np.flatnonzero(rows[:, 0] == -1).tolist()), count)
         seconds, *columns = (np.array(column) for column in rows[:count].T)
         ending = content[start + (count + 1) * width * _NUMBER.itemsize :]
-        outcome = {
+        figures: dict[str, Any] = {
+            **dict(zip(plan.columns, columns, strict=True)),
             "iterations_per_epoch": plan.iterations_per_epoch,
             "output_network_iteration": count,
             "stop_reason": TRAINING,
             "elapsed_seconds": float(seconds[-1]) if count else 0.0,
             **(json.loads(ending) if ending.endswith(b"\n") else {}),
         }
-        return History(**outcome, **dict(zip(plan.columns, columns, strict=True))), plan, seconds
+        return History(**figures), plan, seconds
     except (OSError, ValueError, TypeError) as problem:
         raise DataError(f"Cannot read {path} as a run's history: {problem}.") from None
 

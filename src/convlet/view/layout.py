@@ -1,6 +1,7 @@
 """A network's layout: a row for each layer, with its connections, its sizes and its share of the weights."""
 
 import math
+from typing import Any
 
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
@@ -46,7 +47,12 @@ def layout(graph: Graph) -> Chart:
         for source in layer.inputs:
             reach = middle - rows[source]
             bend = 0 if reach < 1.5 * _ROW else min(0.8, 0.3 + 0.2 * reach) / reach
-            link = {"connectionstyle": f"arc3,rad={bend}", "arrowstyle": "-", "shrinkA": 0, "shrinkB": 0}
+            link: dict[str, Any] = {
+                "connectionstyle": f"arc3,rad={bend}",
+                "arrowstyle": "-",
+                "shrinkA": 0,
+                "shrinkB": 0,
+            }
             axes.add_patch(FancyArrowPatch((spine, rows[source]), (spine, middle), color=MUTED, **link))
         # The block is as high as the output, and as wide as it has channels, both on a compressed scale.
         high = 0.02 + 0.19 * math.sqrt(layer.activations.height / tallest) * (layer.activations.height > 1)

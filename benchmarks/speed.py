@@ -114,7 +114,8 @@ def main():
     parser.add_argument("--json", type=argparse.FileType("a"), help="append each race to this file")
     settings = parser.parse_args()
     os.environ.update({"TF_CPP_MIN_LOG_LEVEL": "3"} | ({} if settings.plain_malloc else KEEP_MEMORY))
-    names, ratios = ["convlet", *(PEERS[settings.job] if settings.peers is None else settings.peers)], []
+    names = ["convlet", *(PEERS[settings.job] if settings.peers is None else settings.peers)]
+    ratios = []
     for work in settings.workloads:
         results = race(settings.job, work, names, settings)
         ratios.append(report(settings.job, work, results))

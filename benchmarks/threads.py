@@ -16,10 +16,8 @@ ROUNDS, SECONDS = 5, 1.0
 def measure(work):
     cores = usable_cores()
     counts = sorted({*(2**power for power in range(cores.bit_length())), cores})
-    teams, rival = (
-        {count: Contender("train", work, "convlet", count) for count in counts},
-        Contender("train", work, "convlet", cores),
-    )
+    teams = {count: Contender("train", work, "convlet", count) for count in counts}
+    rival = Contender("train", work, "convlet", cores)
     shared = []
     for _ in range(ROUNDS):
         for team in teams.values():

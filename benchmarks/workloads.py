@@ -58,10 +58,8 @@ def drawn(seed):
 
     while True:
         height, width = np.exp(random.uniform(np.log(20), np.log(201), 2)).astype(int)
-        layers, normalized = (
-            [cl.ImageInput((height, pick(height, width), random.integers(1, 6)))],
-            pick(True, False),
-        )
+        layers = [cl.ImageInput((height, pick(height, width), random.integers(1, 6)))]
+        normalized = pick(True, False)
         for filters in sorted(
             pick(6, 8, 12, 16, 20, 24, 32, 48, 50, 64, 96, 100) for _ in range(pick(2, 3, 4, 5))
         ):

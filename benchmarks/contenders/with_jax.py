@@ -14,11 +14,13 @@ def _apply(node, arrays, key, x, *others):
     layer = node.layer
     if hasattr(layer, "window"):
         window = layer.window(node.input_shapes[0])
-        strides, pads = [slide.stride for slide in window], [(slide.before, slide.after) for slide in window]
+        strides = [slide.stride for slide in window]
+        pads = [(slide.before, slide.after) for slide in window]
         pool = (1, *window.size, 1), (1, *strides, 1), ((0, 0), *pads, (0, 0))
     match layer:
         case Convolution():
-            axes, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // arrays["weights"].shape[2]
+            axes = ("NHWC", "HWIO", "NHWC")
+            groups = x.shape[-1] // arrays["weights"].shape[2]
             y = lax.conv_general_dilated(x, arrays["weights"], strides, pads, None, None, axes, groups)
             return y + arrays["bias"] if "bias" in arrays else y
         case cl.FullyConnected():
@@ -55,10 +57,8 @@ def training(work, mode, threads):
         for node in nodes
     }
     sgdm = optax.chain(optax.add_decayed_weights(work.decay), optax.sgd(RATE, MOMENTUM))
-    solver, batch = (
-        optax.adam(RATE) if work.solver == "adam" else sgdm,
-        jax.device_put(work.examples(work.batch)),
-    )
+    solver = optax.adam(RATE) if work.solver == "adam" else sgdm
+    batch = jax.device_put(work.examples(work.batch))
 
     def loss(weights, key, images, labels):
         values = {first.name: images}

@@ -55,7 +55,8 @@ def training(work, mode, threads):
     model = Model.initialize(work.graph)
     first, *nodes = model.graph.nodes
     weights = {node.name: _variables(model, node) for node in nodes}
-    flat, batch = tf.nest.flatten(weights), [tf.constant(each) for each in work.examples(work.batch)]
+    flat = tf.nest.flatten(weights)
+    batch = [tf.constant(each) for each in work.examples(work.batch)]
     solver = keras.optimizers.Adam(RATE) if work.solver == "adam" else keras.optimizers.SGD(RATE, MOMENTUM)
     solver.build(flat)
 

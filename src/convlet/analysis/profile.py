@@ -26,7 +26,7 @@ class LayerProfile:
 
 @dataclass(frozen=True, repr=False)
 class NetworkProfile:
-    """`seconds` are for one batch. A layer that another's kernel computes in passing has no time of its own."""
+    """`seconds` are for one batch. A layer that another's kernel computes has no time of its own."""
 
     layers: tuple[LayerProfile, ...]
     seconds: float

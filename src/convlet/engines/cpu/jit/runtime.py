@@ -116,7 +116,9 @@ def lead() -> None:
     with machine.denormals_flushed():
         for step in loop(ceiling(job.images, job.batch)):
             first_ticket = atomic_load(team + Team.LIMIT)
-            team[Team.JOB], team[Team.STEP], team[Team.FIRST_TICKET] = FRAME.as_integer(), step, first_ticket
+            team[Team.JOB] = FRAME.as_integer()
+            team[Team.STEP] = step
+            team[Team.FIRST_TICKET] = first_ticket
             for stage in loop(job.stages):
                 _lead_stage(team, boundaries[stage + 1] - boundaries[stage])
 
@@ -213,9 +215,8 @@ def _run_task(tables: Pointer, number: Int, step: Int, thread: Int) -> None:
             every, entry = less(task.part, 0), calls + index * len(Call._fields)
             _tick(job, entry, -1)
             for part in loop(choose(every, 0, task.part), choose(every, call.parts, task.part + 1)):
-                for column, value in enumerate(
-                    Work(least(task.strip, end - first), first, strip, part, batch, step)
-                ):
+                work = Work(least(task.strip, end - first), first, strip, part, batch, step)
+                for column, value in enumerate(work):
                     frame[column] = value
                 machine.call(entry.follow(0), frame)
             _tick(job, entry, 1)

@@ -44,7 +44,8 @@ class _Team:
         for number in range(size):
             seat = Team.SEATS + number * Seat.SIZE
             self._cells[seat + Seat.LOCK] = _held_lock()
-            self._cells[seat + Seat.NUMBER], self._cells[seat + Seat.TEAM] = number, self.address
+            self._cells[seat + Seat.NUMBER] = number
+            self._cells[seat + Seat.TEAM] = self.address
             if number:
                 arguments = (self.address + 8 * seat,)
                 thread = threading.Thread(target=_entry(runtime.follow), args=arguments, daemon=True)

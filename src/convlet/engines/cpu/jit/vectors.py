@@ -154,7 +154,8 @@ def _binary(real_name: str, whole_name: str, left: Number, right: Number) -> Vec
 
 def _matched(*numbers: Number, lanes: int = 1) -> list[Vector]:
     vectors = [number for number in numbers if isinstance(number, Vector)]
-    lanes, kind = max([lanes, *(each.lanes for each in vectors)]), vectors[0].kind if vectors else "float"
+    lanes = max([lanes, *(each.lanes for each in vectors)])
+    kind = vectors[0].kind if vectors else "float"
     return [
         (each if each.lanes == lanes else each.shuffled([0] * lanes))
         if isinstance(each, Vector)

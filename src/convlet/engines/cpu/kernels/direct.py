@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, split, when
+from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, less, loop, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import constant
@@ -147,31 +147,30 @@ class DirectWeightGradient(Kernel):
     def _add_up(
         self, work: Work, block: Int, band: Int, sums: Pointer, needed_next: Sequence[Pointer] = ()
     ) -> None:
-        packing, helpings = self.target.packing, count_of(self.gradient.shape.height, self.rows)
+        packing = self.target.packing
         first_tile, first_panel = self.blocks.corner(block, packing)
-        first, end = (each * helpings // self.bands.index for each in (band, band + 1))
-        for stack, helping in (
-            (i, j) for i in loop(ceiling(work.images, self.stack)) for j in loop(first, end)
-        ):
-            begun = less(0, work.earlier + stack + helping - first)
+        for stack, helping, begun in self._helpings(work, band):
             for panel, vectors in packing.panels(first_panel, self.blocks.panels.index):
                 gradient = self.gradient.pointer(0, channel=panel * packing.panel_width)
+                unused = [constant(0, packing.lanes)] * (packing.panel_vectors - vectors)
                 for places in self.blocks.places(first_tile, self.patches.lines):
-                    offsets = [
-                        packing.offset(panel, line * self.patches.line_length + step) for line, step in places
-                    ]
-                    for array, offset, line in product(
-                        needed_next, offsets, range(0, packing.panel_width, LINE)
-                    ):
-                        (array + (offset + line)).prefetch()
-                    rows, cells = (
-                        [self._first_pixel(*place) for place in places],
-                        [sums + each for each in offsets],
-                    )
-                    steps = self._steps(work, stack, helping)
+                    numbers = (line * self.patches.line_length + step for line, step in places)
+                    offsets = [packing.offset(panel, number) for number in numbers]
+                    for array, offset in product(needed_next, offsets):
+                        for line in range(0, packing.panel_width, LINE):
+                            (array + offset + line).prefetch()
+                    rows = [self._first_pixel(*place) for place in places]
+                    cells, steps = [sums + each for each in offsets], self._steps(work, stack, helping)
                     results = multiply(rows, gradient, vectors, packing.lanes, steps, (begun, cells))
-                    unused = [constant(0, packing.lanes)] * (packing.panel_vectors - vectors)
                     store_rows(cells, [row + unused for row in results])
+
+    def _helpings(self, work: Work, band: Int) -> Iterator[tuple[Int, Int, Condition]]:
+        """The stack of images, the helping of their rows, and whether any came before."""
+        helpings = count_of(self.gradient.shape.height, self.rows)
+        first, end = (each * helpings // self.bands.index for each in (band, band + 1))
+        for stack in loop(ceiling(work.images, self.stack)):
+            for helping in loop(first, end):
+                yield stack, helping, less(0, work.earlier + stack + helping - first)
 
     def _first_pixel(self, line: Int, step: Int) -> Pointer:
         row, column = split(line, self.patches.lines // self.target.packing.height)
@@ -179,9 +178,11 @@ class DirectWeightGradient(Kernel):
 
     def _steps(self, work: Work, stack: Int, helping: Int) -> Iterator[tuple[Int, Int]]:
         height, width, _ = self.gradient.shape
-        first_image, first_row = stack * self.stack, helping * self.rows if self.rows < height else 0
+        first_image = stack * self.stack
+        first_row = helping * self.rows if self.rows < height else 0
         images = least(self.stack, work.images - first_image) if self.stack > 1 else 1
-        source, gradient = self.patches.corner(0, 0, 0).offset, self.gradient.pointer(0).offset
+        source = self.patches.corner(0, 0, 0).offset
+        gradient = self.gradient.pointer(0).offset
         for image in loop(first_image, first_image + images):
             for y in loop(first_row, least(first_row + self.rows, height)):
                 for x in loop(width):
@@ -209,7 +210,8 @@ class DirectUpdate(DirectWeightGradient):
     def emit(self, work: Work) -> None:
         packing, tile_rows = self.target.packing, self.blocks.tile.rows
         first_tile, panel = self.blocks.corner(work.part, packing)
-        start, scratch = packing.offset(panel, first_tile * tile_rows), self.target.buffer.pointer
+        start = packing.offset(panel, first_tile * tile_rows)
+        scratch = self.target.buffer.pointer
         self._add_up(work, work.part, 0, scratch + -start, [each.pointer for each in self.outputs[:-1]])
         rows = least(self.blocks.tiles.index * tile_rows, packing.rows - first_tile * tile_rows)
         offsets = (vector * packing.lanes for vector in loop(rows * packing.panel_vectors))

@@ -126,9 +126,8 @@ class Mirrored:
     def _load(self, first_row: Int, channel: Int, number: Int, lanes: int) -> Vector:
         old = self.source.packing
         panel, column = split(number, old.panel_width)
-        weights = self.source.panel(panel) + (
-            old.offset(0, first_row + least(channel, old.channels - 1)) + column
-        )
+        row = first_row + least(channel, old.channels - 1)
+        weights = self.source.panel(panel) + old.offset(0, row) + column
         (weights + old.offset(0, self.packing.panel_width)).prefetch()  # for the next panel
         return where(less(channel, old.channels), weights.load(lanes), 0.0)
 

@@ -26,7 +26,8 @@ def _places(tensor: Tensor, work: Work, image: Int) -> Iterator[At]:
 def _peak_and_total(logits: Tensor, work: Work, image: Int) -> tuple[Vector, Vector]:
     """The largest logit, and the sum of exp(logit - largest), in every lane."""
     classes = logits.shape.channels
-    highest, total = Variable(constant(-inf, _lanes(logits))), Variable(constant(0, _lanes(logits)))
+    highest = Variable(constant(-inf, _lanes(logits)))
+    total = Variable(constant(0, _lanes(logits)))
     for at in _places(logits, work, image):
         real = counting(at.channel, at.lanes) < classes
         highest.set(maximum(highest.get(), where(real, logits.value(at), -inf)))
@@ -78,7 +79,9 @@ class CrossEntropy(Loss):
     smoothing: float
 
     def emit(self, work: Work) -> None:
-        logits, classes, lanes = self.source, self.source.shape.channels, _lanes(self.source)
+        logits = self.source
+        classes = self.source.shape.channels
+        lanes = _lanes(self.source)
         for image in loop(work.images):
             label = self.targets.pointer[image]
             weight = (self.class_weights.pointer + label).broadcast(lanes)

@@ -4,7 +4,7 @@ Images are cut into tiles, and each tile is transformed to a spectrum of `points
 channel. At each point a convolution is one matrix product over channels.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from convlet.engines.cpu.jit.emitter import current
@@ -16,8 +16,11 @@ from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting, count_of
 from convlet.engines.cpu.kernels.filters import Packing
 from convlet.engines.cpu.kernels.multiply import multiply, store_rows
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
-from convlet.engines.cpu.kernels.transforms import Matrix, Transform, from_points, to_points
+from convlet.engines.cpu.kernels.transforms import FromPoints, ToPoints, Transform
 from convlet.layers.geometry import Shape
+
+Linear = ToPoints | FromPoints
+Panels = Iterator[tuple[Int, int]]  # as `Packing.panels` gives them
 
 SCRATCH_SIZE = 8 * 8 * 16  # one tile of the widest vectors
 
@@ -58,30 +61,23 @@ class Tiling:
         image, place = split(tile, self.tiles)
         row, column = split(place, self.columns)
         lanes = current().target.lanes_for(channels)
+        y, x = row * self.down.outputs, column * self.across.outputs
         for vector in loop(count_of(channels, lanes)):
-            yield At(
-                work, image, row * self.down.outputs, column * self.across.outputs, vector * lanes, lanes
-            )
+            yield At(work, image, y, x, vector * lanes, lanes)
 
     def both_axes(
-        self,
-        apply: Callable[[Matrix, Sequence[Vector]], list[Vector]],
-        matrices: tuple[Matrix, Matrix],
-        read: Callable[[Int, Int], Vector],
-        rows: "Int | None" = None,
+        self, down: Linear, across: Linear, read: Callable[[Int, Int], Vector], rows: "Int | None" = None
     ) -> Iterator[tuple[Int, int, Vector]]:
-        """Transform a tile down its columns, then along its rows. Gives (row, column, value)."""
-        height, width = (matrix.shape[apply is to_points] for matrix in matrices)
-        for column in loop(width):
-            halfway = apply(matrices[0], [read(row, column) for row in range(height)])
+        """Transform a tile down its columns, then along its first `rows`. Gives (row, column, value)."""
+        for column in loop(across.inputs):
+            halfway = down([read(row, column) for row in range(down.inputs)])
             lanes = halfway[0].lanes
             for number, value in enumerate(halfway):
-                (self.scratch.pointer + (number * width + column) * lanes).store(value)
+                (self.scratch.pointer + (number * across.inputs + column) * lanes).store(value)
         for row in loop(len(halfway) if rows is None else rows):
-            values = [
-                (self.scratch.pointer + (row * width + each) * lanes).load(lanes) for each in range(width)
-            ]
-            for number, value in enumerate(apply(matrices[1], values)):
+            start = self.scratch.pointer + row * across.inputs * lanes
+            values = [(start + column * lanes).load(lanes) for column in range(across.inputs)]
+            for number, value in enumerate(across(values)):
                 yield row, number, value
 
 
@@ -110,8 +106,8 @@ class FilterSpectrum:
         return packing.size + LINE
 
     def pointer(self, point: Int, panel: Int, channel: Int = 0) -> Pointer:
-        return self.buffer.pointer + (
-            point * self.point_size(self.packing) + self.packing.offset(panel, channel)
+        return (
+            self.buffer.pointer + point * self.point_size(self.packing) + self.packing.offset(panel, channel)
         )
 
 
@@ -142,8 +138,8 @@ class Analysis:
 
         transforms = self.tiling.down, self.tiling.across
         down, across = (each.of_inputs if self.padding else each.of_gradient for each in transforms)
-        for row, column, value in self.tiling.both_axes(to_points, (down, across), read):
-            self.spectrum.pointer(row * len(across) + column, slot, channel).store(value)
+        for row, column, value in self.tiling.both_axes(down, across, read):
+            self.spectrum.pointer(row * self.tiling.across.points + column, slot, channel).store(value)
 
 
 @dataclass(frozen=True)
@@ -156,20 +152,22 @@ class Synthesis:
     finish: Expression
 
     def emit(self, work: Work, tile: Int, slot: Int) -> None:
-        tiling, (height, width, channels) = self.tiling, self.target.shape
-        down, across = tiling.down, tiling.across
-        for corner in tiling.corners(work, tile, channels):
+        for corner in self.tiling.corners(work, tile, self.target.shape.channels):
+            self._transform(corner, slot)
 
-            def read(row: Int, column: Int, at: At = corner) -> Vector:
-                return self.spectrum.pointer(row * across.points + column, slot, at.channel).load(at.lanes)
+    def _transform(self, corner: At, slot: Int) -> None:
+        def read(row: Int, column: Int) -> Vector:
+            return self.spectrum.pointer(row * across.points + column, slot, corner.channel).load(
+                corner.lanes
+            )
 
-            rows = least(down.outputs, height - corner.y)
-            for row, column, value in tiling.both_axes(
-                from_points, (down.of_gradient, across.of_gradient), read, rows
-            ):
-                at = corner._replace(y=corner.y + row, x=corner.x + column, product=value)
-                for _ in when(less(at.x, width)):
-                    self.target.store(at, self.finish.value(at))
+        (height, width, _), down, across = self.target.shape, self.tiling.down, self.tiling.across
+        to_pixels = down.of_gradient.transposed, across.of_gradient.transposed
+        rows = least(down.outputs, height - corner.y)
+        for row, column, value in self.tiling.both_axes(*to_pixels, read, rows):
+            at = corner._replace(y=corner.y + row, x=corner.x + column, product=value)
+            for _ in when(less(at.x, width)):
+                self.target.store(at, self.finish.value(at))
 
 
 @dataclass(frozen=True)
@@ -181,18 +179,16 @@ class Mixing:
     filters: FilterSpectrum
     rows: int
 
-    def emit(self, point: Int, first: Int, count: Int, panels: Iterator[tuple[Int, int]]) -> None:
+    def emit(self, point: Int, first: Int, count: Int, panels: Panels) -> None:
         packing = self.filters.packing
         for panel, vectors in panels:
+            weights = self.filters.pointer(point, panel)
             for block in loop(ceiling(count, self.rows)):
                 tiles = [first + block * self.rows + row for row in range(self.rows)]
                 steps = ((channel, packing.offset(0, channel)) for channel in loop(packing.channels))
                 rows = [self.inputs.pointer(point, tile) for tile in tiles]
-                results = multiply(rows, self.filters.pointer(point, panel), vectors, packing.lanes, steps)
-                store_rows(
-                    [self.outputs.pointer(point, tile, panel * packing.panel_width) for tile in tiles],
-                    results,
-                )
+                cells = [self.outputs.pointer(point, tile, panel * packing.panel_width) for tile in tiles]
+                store_rows(cells, multiply(rows, weights, vectors, packing.lanes, steps))
 
 
 @dataclass(frozen=True)
@@ -205,21 +201,14 @@ class Correlation:
     rows: int
 
     def emit(
-        self,
-        point: Int,
-        first: Int,
-        count: Int,
-        panels: Iterator[tuple[Int, int]],
-        begun: Condition,
-        start: Int = 0,
+        self, point: Int, first: Int, count: Int, panels: Panels, begun: Condition, start: Int = 0
     ) -> None:
-        packing = self.filters.packing
+        """The sums lie `start` values into their buffer, and hold nothing yet unless `begun`."""
+        packing, sizes = self.filters.packing, (self.inputs.tile_size, self.gradient.tile_size)
         for panel, vectors in panels:
             gradient = self.gradient.pointer(point, first, panel * packing.panel_width)
             for channel, length in pieces(packing.channels, self.rows):
                 cells = [self.filters.pointer(point, panel, channel + row) + start for row in range(length)]
                 rows = [self.inputs.pointer(point, first, channel + row) for row in range(length)]
-                steps = (
-                    (tile * self.inputs.tile_size, tile * self.gradient.tile_size) for tile in loop(count)
-                )
+                steps = ((tile * sizes[0], tile * sizes[1]) for tile in loop(count))
                 store_rows(cells, multiply(rows, gradient, vectors, packing.lanes, steps, (begun, cells)))

@@ -110,7 +110,9 @@ class ChannelSums(Kernel):
 
     def emit(self, work: Work) -> None:
         """Each patch of rows is added up a cache line of channels at a time, in registers."""
-        (height, width, channels), down, target = self.source.shape, self.source.period[0], current().target
+        height, width, channels = self.source.shape
+        down = self.source.period[0]
+        target = current().target
         lanes, rows = target.lanes_for(channels), count_of(height, down)
         patch_rows = max(1, min(_PATCH_PIXELS, _PATCH_VALUES // channels) // (down * width))
         at_once = min(2, LINE // lanes) if len(self.factors) < 4 else 1
@@ -128,7 +130,8 @@ class ChannelSums(Kernel):
 
     def _add_up(self, corners: list[At], rows: Iterator[Int], pixels: Int) -> None:
         # Several running sums for each channel, so that an addition need not wait for the one before.
-        strands, zero = max(1, 8 // (len(self.factors) * len(corners))), constant(0, corners[0].lanes)
+        strands = max(1, 8 // (len(self.factors) * len(corners)))
+        zero = constant(0, corners[0].lanes)
         sums = [[[Variable(zero) for _ in range(strands)] for _ in self.factors] for _ in corners]
         for y, x, length in _runs(self.source, rows, strands):
             for column, (corner, terms) in product(range(length), zip(corners, sums, strict=True)):

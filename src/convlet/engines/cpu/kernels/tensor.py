@@ -97,7 +97,8 @@ class Tensor(Expression):
         return at.masked(loaded, self.shape.channels) if self.tight else loaded
 
     def store(self, at: At, value: Vector) -> None:
-        pointer, channels = self.pointer(at.image, at.y, at.x, at.channel), self.shape.channels
+        pointer = self.pointer(at.image, at.y, at.x, at.channel)
+        channels = self.shape.channels
         if not (self.tight and channels % at.lanes):
             pointer.store(value)
             return

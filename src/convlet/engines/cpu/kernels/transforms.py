@@ -40,50 +40,72 @@ class Transform:
         return np.vstack([np.vander(self._finite_points, count, increasing=True), np.eye(count)[-1]])
 
     @functools.cached_property
-    def of_inputs(self) -> Matrix:
-        """B': points x inputs. Each row holds the polynomial that is zero at all other points."""
+    def of_inputs(self) -> "ToPoints":
+        """B'. Each row holds the polynomial that is zero at all other points."""
         finite, matrix = self._finite_points, np.zeros((self.points, self.points))
         for row in range(self.points):
             coefficients = np.atleast_1d(np.poly(finite[:row] + finite[row + 1 :]))[::-1]
             matrix[row, : len(coefficients)] = coefficients
-        return matrix
+        return ToPoints(matrix)
 
     @functools.cached_property
-    def of_filter(self) -> Matrix:
-        """G: points x taps."""
-        heights = (self.of_inputs * self._powers(self.points)).sum(axis=1, keepdims=True)
-        return np.asarray(self._powers(self.taps) / heights)
+    def of_filter(self) -> "ToPoints":
+        """G."""
+        heights = (self.of_inputs.matrix * self._powers(self.points)).sum(axis=1, keepdims=True)
+        return ToPoints(self._powers(self.taps) / heights)
 
     @functools.cached_property
-    def of_gradient(self) -> Matrix:
-        """A: points x outputs. Its transpose gives the outputs."""
-        return self._powers(self.outputs)
+    def of_gradient(self) -> "ToPoints":
+        """A. Transposed, it gives the outputs."""
+        return ToPoints(self._powers(self.outputs))
 
 
-def to_points(matrix: Matrix, values: Sequence[Vector]) -> list[Vector]:
+@dataclass(frozen=True)
+class ToPoints:
     """matrix x values. The rows of opposite points share their sums and differ in one sign."""
-    results, pairs = [], (len(matrix) - 1) // 2
-    for first, second in zip(matrix[0 : 2 * pairs : 2], matrix[1 : 2 * pairs : 2], strict=True):
-        alike = np.isclose(first, second)
-        shared, opposite = (
-            _combined(list(zip(first * mask, values, strict=True))) for mask in (alike, ~alike)
-        )
-        results += [shared + opposite, shared - opposite]
-    return results + [_combined(list(zip(row, values, strict=True))) for row in matrix[2 * pairs :]]
+
+    matrix: Matrix  # [point][value]
+
+    @property
+    def inputs(self) -> int:
+        return len(self.matrix.T)
+
+    @property
+    def transposed(self) -> "FromPoints":
+        return FromPoints(self.matrix)
+
+    def __call__(self, values: Sequence[Vector]) -> list[Vector]:
+        def dot(row: Matrix) -> Vector:
+            return _combined(list(zip(row, values, strict=True)))
+
+        results, paired = [], (len(self.matrix) - 1) // 2 * 2
+        for first, second in self.matrix[:paired].reshape(-1, 2, self.inputs):
+            alike = np.isclose(first, second)
+            shared, opposite = dot(first * alike), dot(first * ~alike)
+            results += [shared + opposite, shared - opposite]
+        return results + [dot(row) for row in self.matrix[paired:]]
 
 
-def from_points(matrix: Matrix, values: Sequence[Vector]) -> list[Vector]:
+@dataclass(frozen=True)
+class FromPoints:
     """matrix transposed x values. Opposite points enter as their sum or their difference."""
-    results, paired = [], (len(matrix) - 1) // 2 * 2
-    for column in matrix.T:
-        terms = list(zip(column[paired:], values[paired:], strict=True))
-        for point in range(0, paired, 2):
-            first, second = values[point : point + 2]
-            terms.append(
-                (column[point], first + second if np.isclose(*column[point : point + 2]) else first - second)
-            )
-        results.append(_combined(terms))
-    return results
+
+    matrix: Matrix
+
+    @property
+    def inputs(self) -> int:
+        return len(self.matrix)
+
+    def __call__(self, values: Sequence[Vector]) -> list[Vector]:
+        results, paired = [], (len(self.matrix) - 1) // 2 * 2
+        for column in self.matrix.T:
+            terms = list(zip(column[paired:], values[paired:], strict=True))
+            for point in range(0, paired, 2):
+                first, second = values[point : point + 2]
+                alike = np.isclose(column[point], column[point + 1])
+                terms.append((column[point], first + second if alike else first - second))
+            results.append(_combined(terms))
+        return results
 
 
 def _combined(terms: list[tuple[float, Vector]]) -> Vector:

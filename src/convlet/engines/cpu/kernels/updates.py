@@ -132,7 +132,8 @@ class Descent:
     ) -> None:
         """Decay, clip and update the weights at each offset."""
         rate = (self.rates.pointer + work.step).broadcast(lanes) * learnable.factors.pointer.broadcast(lanes)
-        clip, health = clipping.prepared() if clipping else None, Variable(constant(0, lanes))
+        clip = clipping.prepared() if clipping else None
+        health = Variable(constant(0, lanes))
         for offset, raw in gradients:
             gradient = learnable.decayed(raw, offset)
             cells = [each.pointer + offset for each in (learnable.weights, *learnable.memories)]

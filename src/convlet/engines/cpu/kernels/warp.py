@@ -41,7 +41,8 @@ class Warp(Kernel):
         a, b, c, d, e, f, contrast, brightness = (
             (self.changes.pointer + (image * 8 + n)).broadcast() for n in range(8)
         )
-        lanes, corner = current().target.lanes_for(count), source.pointer(image, -1, -1, channel)
+        lanes = current().target.lanes_for(count)
+        corner = source.pointer(image, -1, -1, channel)
         shift = (self.fill.pointer + channel).load(lanes)
         if self.changes_contrast:
             shift += self._mean(image, channel, lanes) * (1 - contrast)

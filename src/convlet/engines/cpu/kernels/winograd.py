@@ -20,7 +20,6 @@ from convlet.engines.cpu.kernels.spectra import (
     Synthesis,
     Tiling,
 )
-from convlet.engines.cpu.kernels.transforms import from_points, to_points
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,7 @@ class WinogradWeightGradient(Kernel):
 
     def emit(self, work: Work) -> None:
         tiling, packing = self.inputs.tiling, self.correlation.filters.packing
-        begin, end = (
-            part * tiling.tiles // self.bands.index * work.images for part in (work.part, work.part + 1)
-        )
+        begin, end = ((work.part + n) * tiling.tiles // self.bands.index * work.images for n in (0, 1))
         start = work.part * tiling.points * FilterSpectrum.point_size(packing)
         for block in loop(ceiling(end - begin, self.block)):
             first = begin + block * self.block
@@ -128,10 +125,8 @@ class BatchProduct(Kernel):
         point, across = split(work.part, self.parts(1) // self.tiling.points)
         tiles = work.images * self.tiling.tiles
         for block in loop(ceiling(tiles, self.block)):
-            first, panels = (
-                block * self.block,
-                self.step.filters.packing.panels(across * self.panels_per_part, self.panels_per_part),
-            )
+            first = block * self.block
+            panels = self.step.filters.packing.panels(across * self.panels_per_part, self.panels_per_part)
             count = least(self.block, tiles - first)
             if isinstance(self.step, Mixing):
                 self.step.emit(point, first, count, panels)
@@ -165,32 +160,25 @@ class FilterTransform(Kernel):
 
     def _transform(self, panel: Int, phase: tuple[Int, Int, Int], channel: Int, column: Int) -> None:
         packing, tiling, (number, first_y, first_x) = self.filters.packing, self.tiling, phase
-        matrices = tiling.down.of_filter, tiling.across.of_filter
 
         def tap(row: Int, step: Int) -> tuple[Pointer, Condition]:
             """Where it lies, and whether the filter reaches so far in this phase."""
             y, x = row * tiling.strides[0] + first_y, step * tiling.strides[1] + first_x
             place = packing.row(least(y, packing.height - 1), least(x, packing.width - 1), channel)
             real = both(less(y, packing.height), less(x, packing.width))
-            return self.filters.panel(panel) + (packing.offset(0, place) + column), real
-
-        def weight(row: Int, step: Int) -> Vector:
-            pointer, real = tap(row, step)
-            return where(real, pointer.load(packing.lanes), 0.0)
+            return self.filters.panel(panel) + packing.offset(0, place) + column, real
 
         def point(y: Int, x: Int) -> Pointer:
-            return (
-                self.spectrum.pointer(y * len(matrices[1]) + x, panel, number * packing.channels + channel)
-                + column
-            )
+            row = number * packing.channels + channel
+            return self.spectrum.pointer(y * tiling.across.points + x, panel, row) + column
 
-        if not self.backward:
-            for y, x, value in tiling.both_axes(to_points, matrices, weight):
-                point(y, x).store(value)
-            return
-        for y, x, value in tiling.both_axes(
-            from_points, matrices, lambda y, x: point(y, x).load(packing.lanes)
-        ):
-            pointer, real = tap(y, x)
+        def read(y: Int, x: Int) -> Vector:
+            pointer, real = (point(y, x), True) if self.backward else tap(y, x)
+            return where(real, pointer.load(packing.lanes), 0.0)
+
+        axes = tiling.down.of_filter, tiling.across.of_filter
+        down, across = (axis.transposed if self.backward else axis for axis in axes)
+        for y, x, value in tiling.both_axes(down, across, read):
+            pointer, real = tap(y, x) if self.backward else (point(y, x), True)
             for _ in when(real):
                 pointer.store(value)

@@ -49,7 +49,10 @@ class Flow:
 
 class Builder:
     def __init__(self, weights: Weights, batch: int, mode: Mode) -> None:
-        self.weights, self.target, self.batch, self.mode = weights, weights.target, batch, mode
+        self.weights = weights
+        self.target = weights.target
+        self.batch = batch
+        self.mode = mode
         self.operations: list[Operation] = []
         self.preparations: list[Operation] = []  # needed again only when the weights change
         self.algorithms: dict[str, dict[str, None]] = {}
@@ -180,11 +183,10 @@ class Builder:
         return partials
 
     def _partials(self, shape: Shape, terms: int) -> Partials:
-        channels, bands = self.target.padded(shape.channels), self.bands(shape.size // 16384)
-        buffer, lanes = (
-            Buffer(bands.value * terms * channels, "group", "double"),
-            self.target.lanes_for(channels),
-        )
+        channels = self.target.padded(shape.channels)
+        bands = self.bands(shape.size // 16384)
+        buffer = Buffer(bands.value * terms * channels, "group", "double")
+        lanes = self.target.lanes_for(channels)
         return Partials(buffer, terms, Setting(channels), lanes, bands, GroupSize(of=buffer))
 
 

@@ -1,6 +1,7 @@
 """Blocks a direct convolution for the cache and for the threads."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.kernels.base import Buffer, GroupSize, Setting, count_of
@@ -65,60 +66,57 @@ class Direct:
         target: Tensor,
         finish: Expression,
     ) -> None:
-        packing, (height, width, _), patches = filters.packing, self.result, Patches(source, self.window)
-        strip, steps = builder.images_for(_FULL_TILES, self.pixels), patches.lines * patches.line_length
+        packing = filters.packing
+        height, width, _ = self.result
+        patches = Patches(source, self.window)
+        strip = builder.images_for(_FULL_TILES, self.pixels)
+        steps = patches.lines * patches.line_length
         together = strip * self.pixels < _FULL_TILES and packing.size > SECOND_CACHE
         lines = (builder.batch if together else strip) * height
-        tile, panel = (
-            best_tile(builder.target, packing.panel_vectors, lines, width, steps),
-            steps * packing.panel_width,
-        )
+        tile = best_tile(builder.target, packing.panel_vectors, lines, width, steps)
+        panel = steps * packing.panel_width
         room = FIRST_CACHE if 2 * panel <= FIRST_CACHE else SECOND_CACHE // 2
         read = self.source.channels * self.window.down.stride * self.window.across.stride
         pixels = even_size(lines * width, min(max(room // read, _FULL_TILES), 512))
+        weights: Filters | MirroredInPassing
         if isinstance(filters, Mirrored) and together and lines * width <= 256:
             # Few pixels use each weight, so a pass of its own to mirror them would cost as much again.
-            pixels, panels = lines * width, MirroredInPassing(filters, Buffer(panel, "thread"))
+            pixels, weights = lines * width, MirroredInPassing(filters, Buffer(panel, "thread"))
         else:
-            panels = in_memory(builder, filters)  # type: ignore[assignment]
-        counts = count_of(pixels, tile.rows), count_of(_PART_MULTIPLICATIONS, pixels * panel)
-        kernel = DirectConvolution(target, finish, patches, panels, Blocks(tile, *map(Setting, counts)))
+            weights = in_memory(builder, filters)
+        tiles, panels = count_of(pixels, tile.rows), count_of(_PART_MULTIPLICATIONS, pixels * panel)
+        blocks = Blocks(tile, Setting(tiles), Setting(panels))
+        kernel = DirectConvolution(target, finish, patches, weights, blocks)
         builder.run(kernel, together=together, strip=strip, multiplications=self.multiplications)
         builder.note("direct")
 
     def weight_gradient(
         self, builder: Builder, source: Tensor, gradient: Tensor, weights: Packed, group: int
     ) -> None:
-        packing, patches, (height, width, _) = weights.packing, Patches(source, self.window), self.result
+        packing = weights.packing
+        patches = Patches(source, self.window)
+        height, width, _ = self.result
         images = builder.images_for(256, self.pixels)
         together = too_large_to_repeat(packing.size, builder.batch // images, images * self.pixels)
         stack, rows = max(1, 192 // self.pixels), min(max(1, 192 // width), height)
         steps = min(stack, builder.batch if together else images) * rows * width
         tile = best_tile(builder.target, packing.panel_vectors, patches.lines, patches.line_length, steps)
-        blocks = Blocks(tile, Setting(count_of(256, tile.rows)), Setting(count_of(64, packing.panel_width)))
-        kernel: DirectWeightGradient
+        plan = partial(builder.run, together=together, multiplications=self.multiplications)
         if together and builder.descent and weights.groups == 1 and self.pixels == 1:
             blocks = Blocks(tile, Setting(count_of(512, tile.rows)), Setting(1))
-            sums = Buffer(blocks.tiles.value * tile.rows * packing.panel_width, "thread")
-            parts = Filters(packing, sums), patches, gradient, blocks, stack, rows, Setting(1)
-            kernel = DirectUpdate(*parts, weights.learnable, builder.descent)
+            scratch = Filters(packing, Buffer(blocks.tiles.value * tile.rows * packing.panel_width, "thread"))
+            update = weights.learnable, builder.descent
+            plan(DirectUpdate(scratch, patches, gradient, blocks, stack, rows, Setting(1), *update))
             builder.updated.add(weights)
-        else:
-            bands = Setting(1) if together else builder.bands(min(self.pixels // 1024, height // rows))
-            total = weights.filters(group, weights.gradient).buffer
-            sums = total if together else Buffer(bands.value * packing.size, "group")
-            kernel = DirectWeightGradient(
-                Filters(packing, sums), patches, gradient, blocks, stack, rows, bands
-            )
-        builder.run(
-            kernel,
-            together=together,
-            strip=min(stack, images),
-            group=images,
-            multiplications=self.multiplications,
-        )
+            return
+        blocks = Blocks(tile, Setting(count_of(256, tile.rows)), Setting(count_of(64, packing.panel_width)))
+        bands = Setting(1) if together else builder.bands(min(self.pixels // 1024, height // rows))
+        total = weights.filters(group, weights.gradient)
+        sums = total if together else Filters(packing, Buffer(bands.value * packing.size, "group"))
+        kernel = DirectWeightGradient(sums, patches, gradient, blocks, stack, rows, bands)
+        plan(kernel, strip=min(stack, images), group=images)
         if not together:
-            add_groups(builder, total, sums, bands)
+            add_groups(builder, total.buffer, sums.buffer, bands)
 
 
 def in_memory(builder: Builder, filters: Filters | Mirrored) -> Filters:

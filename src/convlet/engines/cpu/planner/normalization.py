@@ -33,7 +33,8 @@ def batch_normalization(builder: Builder, node: Node, source: Expression, pool: 
     source = builder.stored(source) if measured else source
     statistics = _statistics(builder, node, source if measured else None)
     scale, offset = builder.parameter(node, "scale"), builder.parameter(node, "offset")
-    mean, gain = PerChannel(node.shape, statistics.mean), PerChannel(node.shape, statistics.gain)
+    mean = PerChannel(node.shape, statistics.mean)
+    gain = PerChannel(node.shape, statistics.gain)
     picked = _extremes(builder, node, pool, source) if pool else Flow(source, lambda gradient: [gradient])
 
     def backward(gradient: Expression) -> list[Expression]:
@@ -101,7 +102,9 @@ def _less_neighbours(direct: Vector, x: Vector, neighbours: Vector, weight: floa
 def cross_channel_normalization(builder: Builder, node: Node, source: Expression) -> Flow:
     layer = node.layer
     assert isinstance(layer, CrossChannelNormalization)
-    x, weight, distances = builder.stored(source), layer.alpha / layer.window_channel_size, layer.neighbours
+    x = builder.stored(source)
+    weight = layer.alpha / layer.window_channel_size
+    distances = layer.neighbours
     squares = ChannelWindow(node.shape, builder.stored(formula(times, x, x)), distances)
     base = builder.stored(formula(_base, squares, layer.k, weight))
 

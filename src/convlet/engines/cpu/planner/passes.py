@@ -65,9 +65,8 @@ class Passes:
             inputs = [builder.settled(values[name]) if learning else values[name] for name in step.inputs]
             flow = step.rule(builder, step.node, *inputs)
             shared = len(graph.readers[step.result]) > 1
-            values[step.result] = (
-                builder.stored(flow.value) if shared else builder.bounded(flow.value, _LONGEST)
-            )
+            value = builder.stored(flow.value) if shared else flow.value
+            values[step.result] = builder.bounded(value, _LONGEST)
             if learning:
                 self._flows.append((step, flow))
         self.value = values[self._last]
@@ -84,9 +83,8 @@ class Passes:
 def _learning(graph: Graph) -> set[str]:
     names: set[str] = set()
     for node in graph.nodes:
-        if names.intersection(node.inputs) or any(
-            each.learn_rate_factor for each in node.parameters.values()
-        ):
+        learns = any(each.learn_rate_factor for each in node.parameters.values())
+        if learns or names.intersection(node.inputs):
             names.add(node.name)
     return names
 
@@ -123,9 +121,6 @@ def _up_to_pool(graph: Graph, readers: list[Node]) -> list[Node]:
     (node,) = readers
     if isinstance(node.layer, layers.MaxPooling2d):
         return [node]
-    rest = (
-        _up_to_pool(graph, graph.readers[node.name])
-        if isinstance(node.layer, layers.ReLU | layers.ClippedReLU)
-        else []
-    )
+    rises = isinstance(node.layer, layers.ReLU | layers.ClippedReLU)
+    rest = _up_to_pool(graph, graph.readers[node.name]) if rises else []
     return [node, *rest] if rest else []

@@ -17,7 +17,7 @@ from convlet.layers.geometry import Shape, Slide, Window
 
 @dataclass(frozen=True)
 class _Along:
-    """A phase on one axis: its places, its taps, and the slide over the gradient that takes them last first."""
+    """A phase on one axis: its places, its taps, and a slide that takes those last first."""
 
     places: range
     taps: range
@@ -53,10 +53,8 @@ class Phase:
 def phases_of(builder: Builder, forward: Direct) -> list[Phase]:
     phases, (height, width, channels) = [], forward.source
     for down, across in product(_along(forward.window.down, height), _along(forward.window.across, width)):
-        shape, window = (
-            Shape(len(down.places), len(across.places), channels),
-            Window(down.slide, across.slide),
-        )
+        shape = Shape(len(down.places), len(across.places), channels)
+        window = Window(down.slide, across.slide)
         phases.append(
             Phase(down, across, choose(builder, forward.result, shape, window) if window.taps else None)
         )

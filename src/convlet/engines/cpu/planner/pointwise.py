@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from convlet.engines.cpu.jit.vectors import Vector
@@ -25,23 +26,16 @@ from convlet.layers.geometry import Shape, Slide, Window
 
 
 def activation(builder: Builder, node: Node, source: Expression) -> Flow:
-    layer = node.layer
-    assert isinstance(layer, Activation)
-    layer = type(layer)(
-        **{key: value for key, value in layer.settings().items() if key not in ("name", "inputs")}
-    )
-    return Flow(
-        Activated(source.shape, layer, source),
-        lambda gradient: [Activated(source.shape, layer, source, gradient)],
-    )
+    assert isinstance(node.layer, Activation)
+    layer = replace(node.layer, name=None, inputs=())  # so that layers alike share their kernels
+    value = Activated(source.shape, layer, source)
+    return Flow(value, lambda gradient: [replace(value, gradient=gradient)])
 
 
 def dropout(builder: Builder, node: Node, source: Expression) -> Flow:
     assert isinstance(node.layer, Dropout)
-    probability, key = (
-        node.layer.probability,
-        Setting(zlib.crc32(f"{builder.weights.recipe.seed} {node.name}".encode())),
-    )
+    probability = node.layer.probability
+    key = Setting(zlib.crc32(f"{builder.weights.recipe.seed} {node.name}".encode()))
 
     def dropped(value: Expression) -> Expression:
         if builder.mode is not Mode.LEARN or not probability:
@@ -72,12 +66,9 @@ def multiplication(builder: Builder, node: Node, *sources: Expression) -> Flow:
 
     def backward(gradient: Expression) -> list[Expression]:
         gradient = builder.stored(gradient)
-        return [
-            _summed_to(
-                builder, source.shape, combined(builder, times, [gradient, *factors[:i], *factors[i + 1 :]])
-            )
-            for i, source in enumerate(sources)
-        ]
+        others = (factors[:index] + factors[index + 1 :] for index in range(len(factors)))
+        products = (combined(builder, times, [gradient, *each]) for each in others)
+        return [_summed_to(builder, own.shape, each) for own, each in zip(sources, products, strict=True)]
 
     return Flow(combined(builder, times, factors), backward)
 
@@ -86,12 +77,11 @@ def _summed_to(builder: Builder, shape: Shape, gradient: Expression) -> Expressi
     """Undo a stretch, by adding up along its axes."""
     if gradient.shape[:2] != shape[:2]:
         window = Window(*(Slide(gradient.shape[axis] // shape[axis]) for axis in range(2)))
-        gradient = builder.stored(
-            WindowSum(shape._replace(channels=gradient.shape.channels), gradient, window)
-        )
-    return (
-        gradient if gradient.shape == shape else builder.stored(ChannelTotal(shape, builder.stored(gradient)))
-    )
+        pooled = shape._replace(channels=gradient.shape.channels)
+        gradient = builder.stored(WindowSum(pooled, gradient, window))
+    if gradient.shape != shape:
+        gradient = builder.stored(ChannelTotal(shape, builder.stored(gradient)))
+    return gradient
 
 
 def concatenation(builder: Builder, node: Node, *sources: Expression) -> Flow:

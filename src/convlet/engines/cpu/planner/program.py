@@ -101,7 +101,8 @@ class Program:
             return Argument(self.memory.groups[argument.of])
         if isinstance(argument, Setting):
             return Argument(argument.value)
-        size, offset = argument.size * argument.item_bytes, argument.offset * argument.item_bytes
+        size = argument.size * argument.item_bytes
+        offset = argument.offset * argument.item_bytes
         if argument.array is not None:
             return Argument(argument.array.ctypes.data + offset)
         if not argument.is_temporary:
@@ -119,7 +120,8 @@ def _tables(stages: Sequence[Stage], batch: int, target: Target) -> tuple[list[C
     boundaries, arguments = [0], 0
     for stage in stages:
         for kernel in (operation.kernel for operation in stage.operations):
-            function, first = address_of(kernel.description, kernel.generate, target), arguments
+            function = address_of(kernel.description, kernel.generate, target)
+            first = arguments
             arguments += len(kernel.arguments)
             calls.append(Call(function, first, arguments, kernel.parts(stage.strip)))
         tasks += _tasks(stage, len(calls) - len(stage.operations), calls, batch)

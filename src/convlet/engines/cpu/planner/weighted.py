@@ -48,18 +48,14 @@ def fully_connected(builder: Builder, node: Node, source: Expression) -> Flow:
 def _in_shares(dense: "_Filtering", shares: int) -> Expression:
     """Long sums are cut up, so that each share's inputs fit in cache, and so that all cores have work."""
     builder, inputs, shape = dense.builder, dense.source.shape.channels, dense.node.shape
-    source, sums, length = (
-        builder.stored(dense.source),
-        builder.tensor(shape._replace(height=shares)),
-        inputs // shares,
-    )
+    source = builder.stored(dense.source)
+    sums = builder.tensor(shape._replace(height=shares))
+    length = inputs // shares
     for share in range(shares):
         first = share * length
         part = source.channels(first, length if share < shares - 1 else inputs - first)
-        filters, target = (
-            dense.weights.filters(0).from_row(first),
-            sums.pixels(range(share, share + 1), range(1)),
-        )
+        filters = dense.weights.filters(0).from_row(first)
+        target = sums.pixels(range(share, share + 1), range(1))
         Direct(part.shape, shape, dense.window).convolve(builder, part, filters, target, Product(shape))
     return builder.stored(WindowSum(shape, sums, Window(Slide(shares), Slide(1))))
 
@@ -80,7 +76,8 @@ def _bias_gradient(builder: Builder, node: Node, gradient: Tensor) -> None:
 
 
 def _channel_wise(builder: Builder, node: Node, source: Expression, window: Window) -> Flow:
-    weights, border = builder.parameter(node, "weights"), border_read(window, source.shape, node.shape)
+    weights = builder.parameter(node, "weights")
+    border = border_read(window, source.shape, node.shape)
     builder.note("channel-wise")
 
     def backward(gradient: Expression) -> list[Expression]:

@@ -151,7 +151,8 @@ class Weights:
 
     def adopt_moments(self, node: Node, images: int) -> None:
         """Make the running moments of this many images the layer's trained statistics."""
-        padded, count = self.target.padded(node.shape.channels), images * node.shape.height * node.shape.width
+        padded = self.target.padded(node.shape.channels)
+        count = images * node.shape.height * node.shape.width
         with np.errstate(over="ignore", invalid="ignore"):
             mean, square = contents(self.running_moments(node))[: 2 * padded].reshape(2, -1) / count
             for role, values in [

@@ -76,12 +76,11 @@ class Winograd(Direct):
         return self.tiles * self.points * self.depth * self.result.channels
 
     def cycles(self, target: Target, images: int) -> float:
-        inputs, outputs = target.vectors_for(self.source.channels), target.vectors_for(self.result.channels)
+        inputs = target.vectors_for(self.source.channels)
+        outputs = target.vectors_for(self.result.channels)
         products = self.depth * outputs
-        point = (
-            0.53 * products + 3.6 * self.phases * inputs + 2.8 * outputs
-        )  # transforms wait on the second cache
-        return self.points * (self.tiles * point + 8 * products / images)
+        transforms = 3.6 * self.phases * inputs + 2.8 * outputs  # they wait on the second cache
+        return self.points * (self.tiles * (0.53 * products + transforms) + 8 * products / images)
 
     def convolve(
         self,
@@ -91,32 +90,19 @@ class Winograd(Direct):
         target: Tensor,
         finish: Expression,
     ) -> None:
-        tiling, (packing, size), taps = (
-            self._tiling(),
-            self._filter_spectrum(builder),
-            in_memory(builder, filters),
-        )
-        name = f"Winograd {self.down.outputs}x{self.across.outputs}"
-        buffer = builder.derive(
-            taps.buffer,
-            name,
-            size,
-            lambda into: kernels.FilterTransform(tiling, FilterSpectrum(packing, into), taps),
-        )
-        strip = builder.images_for(24, self.tiles)
-        few_tiles = (
-            strip * self.tiles < 16 or builder.batch * self.tiles < 96
-        )  # to pay for reading the filters
+        tiling, spectrum = self._tiling(), self._transformed(builder, in_memory(builder, filters))
+        size, strip = spectrum.buffer.size, builder.images_for(24, self.tiles)
+        # Each block of tiles reads all the filters. Large ones are better read once, by all threads.
+        few_tiles = strip * self.tiles < 16 or builder.batch * self.tiles < 96
         together = size > 20 * SECOND_CACHE or (size > SECOND_CACHE and few_tiles)
         tiles = (builder.batch if together else strip) * self.tiles
-        block = even_size(
-            tiles, 96 if together else self._fitting(builder, 24 if size > SECOND_CACHE else 12)
-        )
-        rows = best_rows(builder.target, packing.panel_vectors, block)
+        fitting = self._fitting(builder, 24 if size > SECOND_CACHE else 12)
+        block = even_size(tiles, 96 if together else fitting)
+        rows = best_rows(builder.target, spectrum.packing.panel_vectors, block)
         block = round_up(block, rows)
         inputs, outputs = self._spectra(builder, round_up(tiles, block) if together else block, together)
         analysis = Analysis(tiling, inputs, source, self.window.padding[::2])
-        mixing = Mixing(outputs, inputs, FilterSpectrum(packing, buffer), rows)
+        mixing = Mixing(outputs, inputs, spectrum, rows)
         synthesis = Synthesis(tiling, outputs, target, finish)
         if together:
             builder.run(kernels.BatchTransform(analysis))
@@ -125,23 +111,22 @@ class Winograd(Direct):
         else:
             kernel = kernels.WinogradConvolution(analysis, mixing, synthesis, block)
             builder.run(kernel, strip=strip, multiplications=self.multiplications)
-        builder.note(name)
+        builder.note(f"Winograd {self.down.outputs}x{self.across.outputs}")
 
     def weight_gradient(
         self, builder: Builder, source: Tensor, gradient: Tensor, weights: Packed, group: int
     ) -> None:
         tiling, (packing, size) = self._tiling(), self._filter_spectrum(builder)
-        strip, images = builder.images_for(32, self.tiles), builder.images_for(256, self.tiles)
+        strip = builder.images_for(32, self.tiles)
+        images = builder.images_for(256, self.tiles)
         # Beside the transforms, sums for each group cost less than they would in a direct convolution.
         repeated = builder.batch // images, 4 * strip * self.tiles
         together = size > 5 * SECOND_CACHE or too_large_to_repeat(size, *repeated)
         tiles = (builder.batch if together else strip) * self.tiles
         block = even_size(tiles, 128 if together else self._fitting(builder, 32))
         inputs, outputs = self._spectra(builder, tiles if together else block, together)
-        analyses = (
-            Analysis(tiling, inputs, source, self.window.padding[::2]),
-            Analysis(tiling, outputs, gradient),
-        )
+        of_source = Analysis(tiling, inputs, source, self.window.padding[::2])
+        analyses = of_source, Analysis(tiling, outputs, gradient)
         bands, total = builder.bands(self.tiles // 96), Buffer(size)
         sums = total if together else Buffer(bands.value * size, "group")
         rows = best_rows(builder.target, packing.panel_vectors, packing.channels)
@@ -155,9 +140,17 @@ class Winograd(Direct):
             builder.run(kernel, strip=strip, group=images, multiplications=self.multiplications)
             add_groups(builder, total, sums, bands)
         taps = weights.filters(group, weights.gradient)
-        builder.run(
-            kernels.FilterTransform(tiling, FilterSpectrum(packing, total), taps, backward=True),
-            together=True,
+        back = kernels.FilterTransform(tiling, FilterSpectrum(packing, total), taps, backward=True)
+        builder.run(back, together=True)
+
+    def _transformed(self, builder: Builder, filters: Filters) -> FilterSpectrum:
+        packing, size = self._filter_spectrum(builder)
+
+        def transform(into: Buffer) -> kernels.FilterTransform:
+            return kernels.FilterTransform(self._tiling(), FilterSpectrum(packing, into), filters)
+
+        return FilterSpectrum(
+            packing, builder.derive(filters.buffer, (self.down, self.across), size, transform)
         )
 
     def _tiling(self) -> Tiling:
@@ -175,10 +168,9 @@ class Winograd(Direct):
 
     def _widths(self, builder: Builder) -> tuple[int, int]:
         """The values at one point of a tile of the source, and of the result, with room for whole vectors."""
-        padded, channels = builder.target.padded, self.source.channels
-        return round_up(self.depth - channels + padded(channels), builder.target.lanes_for(channels)), padded(
-            self.result.channels
-        )
+        channels, target = self.source.channels, builder.target
+        spill = target.padded(channels) - channels
+        return round_up(self.depth + spill, target.lanes_for(channels)), target.padded(self.result.channels)
 
     def _spectra(self, builder: Builder, tiles: int, together: bool) -> list[Spectrum]:
         """Room for the transforms of this many tiles of the source, and of the result."""

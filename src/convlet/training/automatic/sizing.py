@@ -17,6 +17,7 @@ Size = tuple[int, int, int]
 SMALL = 96 * 96  # pixels. A pretrained network, which shrinks 32 times, would see too little of these
 _LOOKED_AT = 32
 _PHOTO_SIDE = 224  # what the pretrained networks learned from
+_SHARPER_SIDE, _FEW = 288, 2000  # they learned from crops, so a whole photo does better a little larger
 _LARGEST_KEPT = 2048 * 1080  # pixels; a pretrained network's first layer then takes 140 MB for one image
 _SHRUNK = 512 * 512
 _MOST_BYTES = 40e9  # of prepared images, which go to disk past the memory budget
@@ -71,7 +72,7 @@ class Survey:
             return self._with_area(
                 min(_SHRUNK, room / 4)
             ), f"as {height} x {width} would take too much memory"
-        area = min(_PHOTO_SIDE**2, int(room / 4))
+        area = min((_SHARPER_SIDE if self.count <= _FEW else _PHOTO_SIDE) ** 2, int(room / 4))
         square = math.isqrt(area), math.isqrt(area), channels
         is_oblong = max(height, width) > 2 * min(height, width)
         return self._with_area(area) if is_oblong else square, "as the pictures differ in size"

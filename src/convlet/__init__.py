@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from convlet.experiments import CrossValidation, compare, cross_validate
     from convlet.history import History
     from convlet.matlab import MatlabScript, read_matlab_script
-    from convlet.network import Network, analyze_network, load, pretrained, train_network
+    from convlet.network import Network, analyze_network, load, pretrained, profile_network, train_network
     from convlet.teaching import feature_maps
     from convlet.training.options import TrainingOptions
     from convlet.training.progress import TrainingInfo
@@ -58,6 +58,7 @@ _HOMES = {
     "load": "network",
     "prepare_digit": "analysis.handwriting",
     "pretrained": "network",
+    "profile_network": "network",
     "read_matlab_script": "matlab",
     "train_network": "network",
 }
@@ -95,6 +96,7 @@ __all__ = [
     "load",
     "prepare_digit",
     "pretrained",
+    "profile_network",
     "read_matlab_script",
     "train_network",
 ]

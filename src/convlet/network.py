@@ -38,6 +38,7 @@ from convlet.trust import Threshold
 
 if TYPE_CHECKING:
     from convlet.analysis.explanations import Explainer, Upsampling
+    from convlet.analysis.profile import NetworkProfile
     from convlet.layers.geometry import Pair
 
 _ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
@@ -379,6 +380,29 @@ def analyze_network(
     if verbose:
         print(summary)
     return summary
+
+
+def profile_network(
+    layers: Sequence[Layer] | Network,
+    *,
+    outputs: int = 10,
+    mini_batch_size: int = 128,
+    training: bool = True,
+    threads: int | None = None,
+    verbose: bool = True,
+) -> "NetworkProfile":
+    """Time a training step, or a prediction, on this CPU. Print and return each layer's part in it.
+
+    `outputs` stands in for the number of classes, for a `FullyConnected()` with no size.
+    """
+    from convlet.analysis.profile import NetworkProfile
+
+    model = layers.model if isinstance(layers, Network) else Model.initialize(Graph.build(layers, outputs))
+    threads = None if threads is None else _whole("threads", threads)
+    profile = NetworkProfile.of(model, _whole("mini_batch_size", mini_batch_size), training, threads)
+    if verbose:
+        print(profile)
+    return profile
 
 
 def _whole(name: str, value: Any) -> int:

@@ -66,4 +66,5 @@ class NetworkProfile:
             figures = [f"{1000 * layer.seconds:.3f}", f"{layer.share:.1%}", rate] if layer.share else [""] * 3
             rows.append([layer.name, layer.algorithm if layer.share else "(fused)", *figures])
         job = "a training step" if self.training else "a prediction"
-        return f"{aligned(rows, left=2)}\n\n{1000 * self.seconds:,.3f} ms for {job} of {self.mini_batch_size:,} images"
+        total = f"{1000 * self.seconds:,.3f} ms for {job} of {self.mini_batch_size:,} images"
+        return f"{aligned(rows, left=2)}\n\n{total}"

@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 from convlet.cli.experiments import check, compare, cross_validate, threshold
 from convlet.cli.matlab import convert
 from convlet.cli.pages import explore, watch
-from convlet.cli.results import classify, evaluate, export, summary
+from convlet.cli.results import classify, evaluate, export, profile, summary
 from convlet.cli.training import demo, train
 from convlet.errors import ConvletError
 from convlet.training.progress import say
@@ -31,6 +31,7 @@ _COMMANDS: list[Callable[..., int | None]] = [
     compare,
     threshold,
     summary,
+    profile,
     watch,
     explore,
     export,

@@ -177,3 +177,30 @@ def summary(
         print_json({**asdict(sizes), "classes": None if classes is None else classes.tolist()})
     elif classes is not None:
         print(f"Classes: {listed(classes)}")
+
+
+def profile(
+    network: Annotated[str, Parameter(help=sources.HELP)],
+    /,
+    *,
+    input_size: sources.Size | None = None,
+    mini_batch_size: int = 32,
+    predict: bool = False,
+    threads: int | None = None,
+    json: Json = False,
+) -> None:
+    """Time a training step on this CPU, layer by layer.
+
+    Parameters
+    ----------
+    input_size
+        HEIGHT WIDTH CHANNELS, for a built-in or pretrained network.
+    predict
+        Time a prediction instead.
+    """
+    layers = sources.open_source(network, input_size).layers
+    times = cl.profile_network(
+        layers, mini_batch_size=mini_batch_size, training=not predict, threads=threads, verbose=not json
+    )
+    if json:
+        print_json(asdict(times))

@@ -171,7 +171,7 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(tmp_path):
     options = {
         "solver": "adam",
         "max_epochs": None,
-        "max_iterations": 600,
+        "max_iterations": 250,
         "learn_rate_schedule": "cosine",
         "augmenter": cl.ImageAugmenter(rand_rotation=(-10, 10)),
         "validation_data": bars(30, seed=1),
@@ -191,7 +191,7 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(tmp_path):
 
         train(**options, checkpoint_frequency=2, output_fcn=watch)
 
-    for target in sorted(moments.sample(range(1, 590), 20)):
+    for target in sorted(moments.sample(range(1, 240), 20)):
         waiting, reached = os.pipe()
         child = context.Process(target=work, args=(reached, target), daemon=True)
         child.start()

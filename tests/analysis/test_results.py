@@ -71,13 +71,18 @@ def test_dropped_frames_among_the_good_parts_excuse_no_others():
     assert statuses(train((images, labels), max_epochs=1), BLACK) == [UNLIKE]
 
 
-def test_a_rare_or_blank_class_is_not_strange():
+def test_a_rare_blank_class_is_not_strange():
     images, labels = bars(300)
     images[:3], labels[:3] = 255, "w"
     assert statuses(train((images, labels), max_epochs=1), np.concatenate([BLACK + 255, BLACK])) == [
         "ok",
         UNLIKE,
     ]
+
+
+def test_pixels_too_large_to_measure_still_give_a_model_that_loads(tmp_path):
+    train((TRAINING[0] * 1e19, TRAINING[1]), max_epochs=1).save(tmp_path / "net.safetensors")
+    assert cl.load(tmp_path / "net.safetensors").model.trust.appearance is None
 
 
 def test_a_threshold_governs_classify_results_and_evaluate(net, strict):

@@ -1,4 +1,4 @@
-"""The manual's pages on layers, training and transfer learning run, and leave nothing out."""
+"""The manual's pages on layers, training, transfer learning and results run, and leave nothing out."""
 
 import re
 from pathlib import Path
@@ -17,6 +17,7 @@ DOCS = Path(__file__).parents[2] / "docs"
         ("layers.md", cl.layers.__all__),
         ("training.md", OPTIONS),
         ("transfer-learning.md", ["with_classes", "with_head"]),
+        ("results.md", [*cl.Result._fields[1:], "with_threshold"]),
     ],
 )
 def test_page(page, names, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ _WORDS = {
 }
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an overflow lies outside every range
 def measure(images: Pixels) -> Floats:
     """N x 3 measures of the mean of the channels, in the order of `Appearance`.
 
@@ -55,11 +56,13 @@ def measure(images: Pixels) -> Floats:
     return measures
 
 
-def fit_appearance(sets: Iterable[tuple[Pixels, NDArray[Any]]]) -> Appearance:
+def fit_appearance(sets: Iterable[tuple[Pixels, NDArray[Any]]]) -> Appearance | None:
     """Ranges that hold every class, however rare, of these sets of images and class numbers."""
     extremes = np.array(
         [_extremes(images, rows) for images, classes in sets for rows in _class_samples(classes)], np.float64
     )
+    if not np.isfinite(extremes).all():  # floats too large to square
+        return None
     lows, highs = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
     level = max(abs(lows[0]), abs(highs[0]), highs[1])
     margins = np.maximum(_MARGIN * (highs - lows), [0.01 * level, 0.01 * highs[1], _LEAST_GRAIN_MARGIN])
@@ -80,8 +83,7 @@ def bounds(appearance: Appearance | None) -> Floats:
 
 def unlike(images: Pixels, appearance: Appearance | None) -> dict[int, str]:
     """The reason, by position, for each image that lies outside a range."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        measures, (lows, highs) = measure(images), bounds(appearance)
+    measures, (lows, highs) = measure(images), bounds(appearance)
     outside = ~((measures >= lows) & (measures <= highs))
     reasons = {}
     for position in np.flatnonzero(outside.any(axis=1)).tolist():

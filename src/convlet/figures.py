@@ -25,6 +25,17 @@ from convlet.view import curves, grids, pictures
 from convlet.view.chart import Chart, clipped
 from convlet.view.layout import layout as _layout
 
+__all__ = [
+    "augmented_samples",
+    "compared_curves",
+    "feature_maps",
+    "filters",
+    "grad_cam",
+    "layout",
+    "mistakes",
+    "occlusion_sensitivity",
+]
+
 _VARIANTS = 7  # of each augmented sample
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.bin"  # in a run's folder
+
 
 def cache_folder(name: str) -> Path:
     """A folder, not yet created, for things that can be made again. CONVLET_CACHE moves it."""

@@ -84,7 +84,7 @@ def _fitted(ink: Floats, longest: int) -> Floats:
 
 def _ink(grey: Floats) -> Floats:
     """How far each pixel differs from the paper. The paper is what remains when thin shapes are erased."""
-    radius = max(grey.shape) // 9
+    radius = max(grey.shape) // 6
     padded = np.pad(grey, 2 * radius, mode="edge")  # so that a table at the edge counts as wide
     inner = tuple(slice(2 * radius, 2 * radius + side) for side in grey.shape)
     paper = -_grown(-_grown(padded, radius), radius)[inner]
@@ -102,7 +102,9 @@ def _local_median(grey: Floats) -> Floats:
     from PIL import Image, ImageFilter
 
     coarse = Image.fromarray(grey).resize((32, 32), Image.Resampling.NEAREST)
-    return np.asarray(coarse.filter(ImageFilter.MedianFilter(19)).resize(grey.shape[::-1], 0))
+    return np.asarray(
+        coarse.filter(ImageFilter.MedianFilter(25)).resize(grey.shape[::-1], Image.Resampling.NEAREST)
+    )
 
 
 def _focus(shape: tuple[int, ...]) -> NDArray[np.float64]:
@@ -156,7 +158,7 @@ def _centred(ink: Floats) -> Floats:
     sheet, window = np.zeros((side, side), np.float32), []
     for axis, length in enumerate(ink.shape):
         centre = np.average(np.arange(length) + 0.5, weights=ink.sum(axis=1 - axis))
-        start = min(max(round(side / 2 - centre), 0), side - length)
+        start = min(max(round(side / 2 - centre), _FINE), side - _FINE - length)
         window.append(slice(start, start + length))
     sheet[tuple(window)] = ink
     return np.asarray(sheet.reshape(SIDE, _FINE, SIDE, _FINE).mean(axis=(1, 3)))

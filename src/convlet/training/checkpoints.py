@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from convlet.errors import ModelFileError, OptionError
-from convlet.files import cache_folder, discard_drafts
+from convlet.files import CHECKPOINT, HISTORY, cache_folder, discard_drafts
 from convlet.formats import native
 from convlet.history import History
 from convlet.layers.initializers import Floats
@@ -20,7 +20,6 @@ from convlet.training.job import Job
 from convlet.training.options import OPTIONS, TrainingOptions
 from convlet.training.progress import say
 
-CHECKPOINT = "checkpoint.safetensors"
 DESCRIPTION = "run.txt"  # for people to read; creating it claims the folder
 
 
@@ -61,6 +60,8 @@ class RunFolder:
             return None
         try:
             self._claim()
+            if self._job.options.resume:  # without plots, the old curves would hide the new checkpoints
+                (self.path / HISTORY).unlink(missing_ok=True)
         except OSError as problem:
             raise _unusable(self.path, problem) from None
         native.check_writable(self.path / CHECKPOINT)

@@ -60,7 +60,7 @@ def _shade_epochs(axes: Axes, shown: Curves, labelled: bool) -> None:
 
 
 def _draw(axes: Axes, trace: Trace, colour: str, validation: str, several: bool) -> None:
-    axes.plot(*trace.raw, color=colour, alpha=0.14 if several else 0.25, linewidth=0.8)
+    axes.plot(*trace.raw, color=colour, alpha=0.2 if several else 0.33, linewidth=0.8)
     axes.plot(*trace.smoothed, color=colour, linewidth=1.8, clip_on=False)
     marker = "o" if len(trace.validation[0]) <= _MOST_MARKERS else ""
     axes.plot(*trace.validation, f"{marker}--", color=validation, lw=1.2, ms=4.5, mfc="white", clip_on=False)

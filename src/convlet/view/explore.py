@@ -12,9 +12,12 @@ from convlet.analysis.explanations import last_feature_layer, output_number, see
 from convlet.analysis.handwriting import SIDE, digit_in
 from convlet.data import ImageDatastore
 from convlet.data.decoding import decode
+from convlet.data.pixels import Picture, prepare
 from convlet.data.sources import Pictures
 from convlet.data.wording import counted, printable, unreadable_error
 from convlet.errors import DataError
+from convlet.layers import ImageInput
+from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
 from convlet.teaching import feature_maps
 from convlet.view import grids, pages, pictures
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
     from convlet.network import Network
 
 _KEPT_PICTURES, _MOST_SCORES, _MOST_MAPS = 8, 10, 64
-_PRESETS = {"Box": filters.BOX, "Vertical": filters.VERTICAL, "Diagonal": filters.DIAGONAL}
+_EDGES = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])  # Sobel's
+_PRESETS = {"Edges": _EDGES, "Box": filters.BOX, "Vertical": filters.VERTICAL, "Diagonal": filters.DIAGONAL}
 
 
 class Explorer:
@@ -53,6 +57,7 @@ class Explorer:
             has_maps=last_feature_layer(graph) is not None,
             takes_digits=graph.input.input_size == (SIDE, SIDE, 1)
             and (classes is None or all(str(name).isdigit() for name in classes.tolist())),
+            presets=list(_PRESETS),
             settings={
                 "presets": {name: cells.ravel().tolist() for name, cells in _PRESETS.items()},
                 "most_bytes": MOST_UPLOAD_BYTES,
@@ -139,10 +144,13 @@ class Explorer:
         cells = request.args.getlist("cell", float)
         if len(cells) != 9 or not all(abs(cell) <= 1e6 for cell in cells):
             raise DataError("Put a number, at most a million in size, in each of the nine cells.")
-        grey = self._pixels(key).mean(axis=2)
+        grey = self._pixels(key).mean(axis=2, keepdims=True)
+        if self._graph.input.input_size[:2] == (SIDE, SIDE):  # the filters look for strokes one pixel wide
+            grey = prepare(Picture(grey), ImageInput((SIDE // 2, SIDE // 2)))
         before = feature_maps(grey, np.reshape(cells, (3, 3)), padding="same")[:, :, 0]
-        limit = float(np.abs(before).max())
-        return {
+        limit, shown = float(np.abs(before).max()), pictures.viewable([grey])[0][0]
+        given = {"picture": pictures.picture_address(shown), "note": dimensions(grey.shape[:2])}
+        return {"given": given} | {
             stage: {
                 "picture": pictures.picture_address(pictures.tinted(plane, limit, signed=True)),
                 "note": f"{plane.min() + 0.0:.3g} to {plane.max() + 0.0:.3g}",

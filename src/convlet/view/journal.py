@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from convlet.errors import DataError
+from convlet.files import HISTORY
 from convlet.history import History
 from convlet.layers.initializers import Floats
 
-HISTORY, STOP = "history.bin", "stop"  # in a run's folder; making the second asks the run to stop
+STOP = "stop"  # making this file in a run's folder asks the run to stop
 TRAINING, FAILED = "Still training", "Ended by an error"
 
 _VERSION = 1

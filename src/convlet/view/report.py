@@ -18,7 +18,7 @@ from convlet.files import replacing
 from convlet.view import confusion, curves, grids, pages, pictures
 from convlet.view.chart import Chart
 
-_MISTAKES = 24
+_MISTAKES, _MIX_UPS, _AT_A_GLANCE = 24, 10, 12
 _LIBRARIES = ("convlet", "numpy", "llvmlite", "pillow", "imagecodecs", "tifffile")
 
 
@@ -62,6 +62,7 @@ def _contents(evaluation: Evaluation | RegressionEvaluation) -> dict[str, Any]:
         "is_classifier": isinstance(evaluation, Evaluation),
         "date": time.strftime("%Y-%m-%d"),
         "chart": _embedded(chart),
+        "mix_ups": _mix_ups(evaluation) if isinstance(evaluation, Evaluation) else [],
         "curves": _embedded(curves.curves({"": history})) if history else None,
         "worst": {"title": grids.worst_title(evaluation), "note": " · ".join(filter(None, notes))},
         "tiles": [
@@ -70,6 +71,16 @@ def _contents(evaluation: Evaluation | RegressionEvaluation) -> dict[str, Any]:
         "facts": _facts(evaluation, origin),
         "code": _code(origin) if origin and origin.model else None,
     }
+
+
+def _mix_ups(evaluation: Evaluation) -> list[tuple[Any, Any, int, float]]:
+    """The largest cells off the diagonal, where the chart is too large to take in at a glance."""
+    matrix, classes = evaluation.confusion_matrix, evaluation.classes
+    cells = np.argwhere(matrix * ~np.eye(len(matrix), dtype=bool)) if len(classes) > _AT_A_GLANCE else []
+    return [
+        (classes[row], classes[column], matrix[row, column], matrix[row, column] / matrix[row].sum())
+        for row, column in sorted(cells, key=lambda cell: -matrix[*cell])[:_MIX_UPS]
+    ]
 
 
 def _embedded(chart: Chart) -> dict[str, Any]:
@@ -94,6 +105,13 @@ def _facts(evaluation: Evaluation | RegressionEvaluation, origin: Origin | None)
             digest.update(np.ascontiguousarray(model.weights[key], "<f4").data)
         size = f"{len(model.graph.nodes)} layers on {model.graph.input.shape} images"
         facts["Network"] = f"{size}; checksum of its weights {digest.hexdigest()[:16]}"
+        if model.classes is not None:
+            fitted = model.trust.calibration is not None
+            facts["Confidence"] = (
+                "Calibrated on validation images. The scores in this report are the plain ones"
+                if fitted
+                else "Not calibrated: a score ranks answers, but is no promise of how often they are right"
+            )
     if origin and origin.history:
         facts["Training"] = "; ".join(origin.history.facts())
     versions = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]

@@ -1,5 +1,6 @@
 """A run as its watcher knows it, and the words that the page shows for it."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convlet.errors import DataError
+from convlet.files import CHECKPOINT, HISTORY
 from convlet.formats import native
 from convlet.history import History, duration
 from convlet.layers.initializers import Floats
@@ -16,7 +18,6 @@ from convlet.view import journal
 from convlet.view.palette import RUNS
 from convlet.view.traces import Curves
 
-_CHECKPOINT = "checkpoint.safetensors"
 _RECENT_SECONDS = 10  # the speed is measured over these
 _SILENT_SECONDS = 180  # without news, after which a run may have been killed; checkpoints come every 60
 
@@ -34,7 +35,7 @@ class Run:
     def read(cls, path: Path) -> "Run":
         """From a run's folder, or a saved model."""
         source = news_of(path)
-        if source.name == journal.HISTORY:
+        if source.name == HISTORY:
             return cls(source.parent, *journal.read(source.parent))
         if (history := native.read(source).history) is None:
             raise DataError(f"{source} has no history: the network in it was not trained by Convlet.")
@@ -88,21 +89,17 @@ class Run:
 
 def news_of(path: Path) -> Path:
     """The file that tells of a run: its history file, or else its checkpoint."""
-    if path.is_file():
-        return path
-    history, checkpoint = path / journal.HISTORY, path / _CHECKPOINT
-    if not history.is_file() and not checkpoint.is_file():
-        raise DataError(
-            f"There is no run or model at {path}. Name the run_dir of a run with "
-            'plots="training-progress", or of one that has reached its first checkpoint.'
-        )
-    # A run that was resumed without plots has left its history file behind.
-    is_old = checkpoint.is_file() and (not history.is_file() or _age(checkpoint) + 5 < _age(history))
-    return checkpoint if is_old else history
+    for file in (path, path / HISTORY, path / CHECKPOINT):
+        if os.path.isfile(file):  # noqa: PTH113 (unlike a Path, it answers for a forbidden folder too)
+            return file
+    raise DataError(
+        f"There is no run or model at {path}. Name the run_dir of a run with "
+        'plots="training-progress", or of one that has reached its first checkpoint.'
+    )
 
 
 def is_silent(path: Path) -> bool:
-    return _age(news_of(path)) > _SILENT_SECONDS
+    return time.time() - news_of(path).stat().st_mtime > _SILENT_SECONDS
 
 
 def names_of(paths: Sequence[Path]) -> list[str]:
@@ -141,7 +138,3 @@ def _panel(run: Run, name: str, colour: str) -> dict[str, Any]:
         "headline": run.headline(),
         "facts": list(run.facts().items()),
     }
-
-
-def _age(path: Path) -> float:
-    return time.time() - path.stat().st_mtime

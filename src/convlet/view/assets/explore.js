@@ -35,7 +35,7 @@ function send(blob) {
 
 function showScores(answer) {
   key = answer.key;
-  for (const image of findAll(".seen")) image.src = answer.seen;
+  find("#seen").src = answer.seen;
   Object.assign(find("#answer"), { textContent: answer.answer, hidden: answer.answer === null });
   find("#doubt").textContent = answer.doubt;
   find("#waiting").hidden = true;
@@ -155,5 +155,5 @@ onChoice("#scores", showHeat);
 onChoice("#methods", showHeat);
 onChoice("#layers", showMaps);
 onChoice("#presets", usePreset);
-find('#presets [value="Vertical"]').click();
+find("#presets button").click();
 wipe();

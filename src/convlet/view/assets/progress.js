@@ -74,7 +74,7 @@ function drawTrace(trace, x, y) {
 function nearest([iterations, values], wanted) {
   const distances = iterations.map((at) => Math.abs(at - wanted));
   const index = distances.indexOf(Math.min(...distances));
-  return index < 0 ? null : `${figure(values[index])} at ${count(iterations[index])}`;
+  return index < 0 ? null : `${figure(values[index])} at iteration ${count(iterations[index])}`;
 }
 
 function showTip(event) {

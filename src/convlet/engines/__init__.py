@@ -1,24 +1,37 @@
 """Engines run a model: predictions, gradients and updates."""
 
 from convlet.engines.interface import Engine, Recipe
+from convlet.engines.team import processes
 from convlet.graph import Graph
 from convlet.model import Model
 
-__all__ = ["Engine", "Recipe", "memory_needed", "open_engine"]
+__all__ = ["Engine", "Recipe", "describe_hardware", "memory_needed", "open_engine"]
 
 
-def open_engine(model: Model, recipe: Recipe | None = None, threads: int | None = None) -> Engine:
-    """An engine for this model. By default it uses every core that the process may."""
+def open_engine(
+    model: Model, recipe: Recipe | None = None, threads: int | None = None, device: str | None = None
+) -> Engine:
+    """PyTorch on a `device`, or else Convlet's own kernels, by default on all of this process's cores."""
+    if device is not None:
+        from convlet.engines.torch.engine import TorchEngine
+
+        return TorchEngine(model, recipe or Recipe(), device)
     from convlet.engines.cpu.engine import CpuEngine  # LLVM loads on first use
 
     return CpuEngine(model, recipe or Recipe(), threads)
 
 
-def describe_hardware(threads: int | None) -> str:
-    from convlet.engines.cpu.jit.target import usable_cores
+def describe_hardware(threads: int | None, device: str | None = None) -> str:
+    if device is None:
+        from convlet.engines.cpu.engine import default_threads
 
-    threads = threads or usable_cores()
-    return f"CPU, {threads} thread{'s' * (threads > 1)}"
+        threads = threads or default_threads()
+        words = f"CPU, {threads} thread{'s' * (threads > 1)}"
+    else:
+        from convlet.engines.torch.hardware import describe
+
+        words = describe(device)
+    return words if processes() == 1 else f"{words}, in each of {processes()} processes"
 
 
 def memory_needed(graph: Graph, batch_size: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from convlet.augmenter import ImageAugmenter
+from convlet.engines.team import Team
 from convlet.layers.initializers import Floats
 from convlet.solvers import Sgdm, Solver
 
@@ -31,6 +32,8 @@ class Recipe:
     label_smoothing: float = 0.0
     seed: int = 0
     augmenter: ImageAugmenter | None = None  # for the batches of `train` and `gradients` only
+    precision: Literal["float32", "bfloat16"] = "float32"  # of those batches' passes, on PyTorch
+    team: Team = field(default_factory=Team)  # the processes that divide each batch of `train`
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,8 @@ class Engine(Protocol):
         """Take a step for each row of `batches` (steps x batch size), which picks from the images.
 
         Iterations count from 1. How steps are divided among calls never changes the result.
+        An engine may keep a copy of the images, so the same array must hold the same pixels in every call.
+        A team's processes all give the same arguments, and all get the same figures and weights.
         """
 
     def gradients(

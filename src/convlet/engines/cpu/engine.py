@@ -9,8 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from convlet.engines.batches import (
+    checked_images,
+    checked_order,
+    checked_targets,
+    corrected_rates,
+    drawn_changes,
+    even_batch,
+    own_batch,
+)
 from convlet.engines.cpu.jit.target import host, usable_cores
-from convlet.engines.cpu.kernels.base import count_of
 from convlet.engines.cpu.planner import plans
 from convlet.engines.cpu.planner.builder import Mode
 from convlet.engines.cpu.planner.memory import lay_out
@@ -19,14 +27,12 @@ from convlet.engines.cpu.planner.program import Program, Workspace
 from convlet.engines.cpu.planner.schedule import schedule
 from convlet.engines.cpu.planner.weights import Weights, contents
 from convlet.engines.interface import Images, Indices, Recipe, Steps, Targets
-from convlet.errors import DataError, LayerError, OptionError
+from convlet.engines.team import processes_here
 from convlet.graph import Graph
-from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 
 _PIXEL_KINDS = {np.dtype(np.uint8): "i8", np.dtype(np.uint16): "i16", np.dtype(np.float32): "float"}
-_BATCH_VALUES = 2**25  # in the largest layer, for a batch that the engine sizes itself
 _MOST_THREADS = 256
 _MOST_ROUTINES = 32
 
@@ -57,8 +63,8 @@ class _Routine:
 
 class CpuEngine:
     def __init__(self, model: Model, recipe: Recipe, threads: int | None) -> None:
-        self._graph, self._recipe = model.graph, recipe
-        self._threads = min(threads or usable_cores(), _MOST_THREADS)
+        self._graph, self._recipe, self._team = model.graph, recipe, recipe.team
+        self._threads = min(threads or default_threads(), _MOST_THREADS)
         self._weights = Weights(model.graph, recipe, host())
         self._routines: dict[tuple[Any, ...], _Routine] = {}
         self._workspace, self._lock = Workspace(), threading.RLock()
@@ -67,14 +73,14 @@ class CpuEngine:
         self._measured = [
             node for node in model.graph.nodes if uses_batch_statistics(node.layer, Mode.MEASURE)
         ]
-        largest = max(node.shape.size for node in model.graph.nodes)
-        self._own_batch = max(1, min(128, _BATCH_VALUES // largest))
+        self._own_batch = own_batch(model.graph)
+        self._sums: Floats | None = None  # what a team adds up: the gradients, the loss and the accuracy
         self.set_weights(model.weights)
 
     def prepare(self, batch_size: int, pixel_type: DTypeLike) -> None:
         kind = _PIXEL_KINDS[np.dtype(pixel_type)]
         with self._lock:
-            self._routine(plans.training, batch_size, kind, True)
+            self._routine(plans.training, len(self._team.share(batch_size)), kind, self._team.size == 1)
             self._routine(plans.prediction, self._own_batch, kind, None)
             if self._measured:
                 self._routine(plans.measurement, self._own_batch, kind)
@@ -98,16 +104,13 @@ class CpuEngine:
         rates: NDArray[np.float64],
         first_iteration: int,
     ) -> Steps:
-        steps = zip(rates.tolist(), range(first_iteration, first_iteration + len(batches)), strict=True)
-        with np.errstate(over="ignore"):
-            corrected = np.array([self._recipe.solver.corrected_rate(*step) for step in steps], np.float32)
-        broken = np.zeros_like(corrected)
+        corrected = corrected_rates(self._recipe, rates, first_iteration)
+        arrays = {"rates": corrected, "broken": np.zeros_like(corrected)}
+        learn = self._learn if self._team.size == 1 else self._learn_together
         with self._lock:
             self._changed += 1
-            loss, accuracy = self._learn(
-                images, targets, batches, first_iteration, rates=corrected, broken=broken
-            ).T
-        return Steps(loss, accuracy, np.isfinite(loss + broken))
+            loss, accuracy = learn(images, targets, batches, first_iteration, **arrays).T
+        return Steps(loss, accuracy, np.isfinite(loss + arrays["broken"]))
 
     def gradients(
         self, images: Images, targets: Targets, iteration: int = 1
@@ -117,15 +120,15 @@ class CpuEngine:
             return loss, {key: packed.read(packed.gradient) for key, packed in self._weights.learning.items()}
 
     def measure_statistics(self, images: Images, sample: Indices) -> None:
-        (images, kind), order = self._checked_images(images), _checked_order(sample, len(images))
+        (images, kind), order = self._checked_images(images), checked_order(sample, len(images))
         if not self._measured or not len(order):
             return
-        even_batch = count_of(len(order), count_of(len(order), self._own_batch))
+        batch = even_batch(len(order), self._own_batch)
         with self._lock:
             for node in self._measured:
                 contents(self._weights.running_moments(node))[:] = 0
             routine = self._routine(plans.measurement, self._own_batch, kind)
-            routine.run(self._changed, len(order), even_batch, images=images, order=order)
+            routine.run(self._changed, len(order), batch, images=images, order=order)
             for node in self._measured:
                 self._weights.adopt_moments(node, len(order))
             self._changed += 1
@@ -170,14 +173,17 @@ class CpuEngine:
     def _learn(
         self, images: Images, targets: Targets, batches: Indices, iteration: int, **arrays: Floats
     ) -> NDArray[np.float64]:
-        """The mean loss and accuracy of each batch. Given the update's `arrays`, the weights change too."""
-        (images, kind), (steps, batch) = self._checked_images(images), batches.shape
-        order = _checked_order(batches, min(len(images), len(targets)))
-        targets, results = self._checked_targets(targets, order), np.empty((steps, batch, 2), np.float32)
+        """The mean loss and accuracy of this process's share of each batch.
+
+        Given the update's `arrays`, the weights change too.
+        """
+        (images, kind), own = self._checked_images(images), self._team.share(batches.shape[1])
+        order = checked_order(batches[:, own.start : own.stop], min(len(images), len(targets)))
+        targets, batch = self._checked_targets(targets, order), len(own)
+        results = np.empty((len(batches), batch, 2), np.float32)
         routine = self._routine(plans.training, batch, kind, bool(arrays))
-        if augmenter := self._recipe.augmenter:
-            first = (iteration - 1) * batch
-            arrays["changes"] = augmenter.draw(self._recipe.seed, first, order.size, *self._input_shape[:2])
+        if self._recipe.augmenter:
+            arrays["changes"] = drawn_changes(self._recipe, self._input_shape, batches, iteration)
         routine.program.bind(routine.plan.builder.first_iteration, iteration)
         routine.run(
             self._loaded,
@@ -192,6 +198,30 @@ class CpuEngine:
         with np.errstate(invalid="ignore"):
             return np.asarray(results.mean(axis=1, dtype=np.float64))
 
+    def _learn_together(
+        self, images: Images, targets: Targets, batches: Indices, iteration: int, **arrays: Floats
+    ) -> NDArray[np.float64]:
+        """As `_learn`, with the team's gradients added up before each update, in the kernels' own layout."""
+        gradients = [contents(packed.gradient) for packed in self._weights.learning.values()]
+        ends = np.cumsum([len(gradient) for gradient in gradients])
+        if self._sums is None:
+            self._team.require_same({"their hardware": (self._weights.target.lanes, host().registers)})
+            self._sums = np.empty(ends[-1] + 2, np.float32)
+        *parts, figures = np.split(self._sums, ends)
+        weight = len(self._team.share(batches.shape[1])) / batches.shape[1]
+        results = np.empty((len(batches), 2))
+        for step in range(len(batches)):
+            figures[:] = weight * self._learn(images, targets, batches[step, None], iteration + step)[0]
+            for gradient, part in zip(gradients, parts, strict=True):
+                np.multiply(gradient, weight, out=part)
+            self._team.add_up(self._sums)
+            for gradient, part in zip(gradients, parts, strict=True):
+                gradient[:] = part
+            rows = {name: array[step:] for name, array in arrays.items()}
+            self._routine(plans.updating).run(self._loaded, 1, 1, **rows)
+            results[step] = figures
+        return results
+
     def _routine(self, *key: Any) -> _Routine:
         """For a function of `plans` and its arguments. The least recently used are dropped."""
         routine = self._routines.pop(key, None)
@@ -203,41 +233,21 @@ class CpuEngine:
         return routine
 
     def _checked_images(self, images: Images) -> tuple[Images, str]:
-        kind = _PIXEL_KINDS.get(images.dtype)
-        if kind is None or images.shape[1:] != self._input_shape:
-            raise DataError(
-                f"The engine takes N x {self._input_shape} images of uint8, uint16 or float32, "
-                f"not {dimensions(images.shape)} of {images.dtype}."
-            )
-        return np.ascontiguousarray(images), kind
+        return checked_images(images, self._input_shape), _PIXEL_KINDS[images.dtype]
 
     def _checked_targets(self, targets: Targets, order: Indices) -> NDArray[Any]:
         """The targets of these images in turn, as the loss kernels read them."""
-        outputs, chosen = self._output_shape.size, targets[order]
-        if self._graph.task is None:
-            raise LayerError("A network that is to learn must end in Softmax() or Regression().")
-        if self._graph.task == "regression":
-            if chosen.size != len(order) * outputs:
-                raise DataError(f"The network has {outputs} outputs, so each image needs as many responses.")
-            rows = np.zeros((len(order), self._weights.target.padded(outputs)), np.float32)
-            rows[:, :outputs] = chosen.reshape(-1, outputs)
-            return rows
-        if chosen.ndim != 1 or chosen.min() < 0 or chosen.max() >= outputs:
-            raise DataError(
-                f"The network has {outputs} outputs, so class numbers must lie in 0..{outputs - 1}."
-            )
-        if len(self._recipe.class_weights or range(outputs)) != outputs:
-            raise OptionError(f"The network has {outputs} classes, so it needs as many class weights.")
-        return chosen.astype(np.int64)
+        chosen = checked_targets(targets[order], self._graph, self._recipe)
+        if chosen.ndim == 1:
+            return chosen
+        rows = np.zeros((len(order), self._weights.target.padded(chosen.shape[1])), np.float32)
+        rows[:, : chosen.shape[1]] = chosen
+        return rows
 
 
-def _checked_order(indices: Indices, count: int) -> Indices:
-    order = np.ascontiguousarray(indices, np.int64).reshape(-1)
-    if order.size and not 0 <= order.min() <= order.max() < count:
-        raise DataError(
-            f"There are {count} images, but numbers {order.min()} to {order.max()} were asked for."
-        )
-    return order
+def default_threads() -> int:
+    """Processes that torchrun starts on one machine divide its cores."""
+    return max(1, usable_cores() // processes_here())
 
 
 def memory_needed(graph: Graph, batch: int) -> int:

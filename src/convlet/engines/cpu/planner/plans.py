@@ -57,7 +57,7 @@ def training(weights: Weights, batch: int, pixel_kind: str, update: bool = True)
     pixels = _pixels(weights, _ordered(plan, pixel_kind))
     if recipe.augmenter:
         pixels = _augmented(plan, pixels, recipe.augmenter)
-    descent = Descent(recipe.solver, *(plan.port(name, Buffer(0, "job")) for name in ("rates", "broken")))
+    descent = _descent(plan)
     if update and recipe.gradient_threshold is None:
         plan.builder.descent = descent
     passes = Passes(plan.builder, weights.graph, pixels)
@@ -65,6 +65,18 @@ def training(weights: Weights, batch: int, pixel_kind: str, update: bool = True)
     if update:
         _update(plan.builder, descent)
     return plan
+
+
+def updating(weights: Weights) -> Plan:
+    """The update alone, from the gradients that the weights hold. Ports: rates, broken."""
+    plan = Plan(Builder(weights, 1, Mode.LEARN))
+    _update(plan.builder, _descent(plan))
+    return plan
+
+
+def _descent(plan: Plan) -> Descent:
+    ports = (plan.port(name, Buffer(0, "job")) for name in ("rates", "broken"))
+    return Descent(plan.builder.weights.recipe.solver, *ports)
 
 
 def _loss_gradient(plan: Plan, value: Expression) -> Tensor:

@@ -1,0 +1,73 @@
+"""What every engine does with its arguments: checks them, and cuts them into batches."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convlet.engines.interface import Images, Indices, Recipe, Targets
+from convlet.errors import DataError, LayerError, OptionError
+from convlet.graph import Graph
+from convlet.layers.geometry import Shape, dimensions
+from convlet.layers.initializers import Floats
+
+_PIXEL_TYPES = {np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)}
+_BATCH_VALUES = 2**25  # in the largest layer, for a batch that the engine sizes itself
+
+
+def own_batch(graph: Graph) -> int:
+    """The most images that are predicted or measured at once."""
+    return max(1, min(128, _BATCH_VALUES // max(node.shape.size for node in graph.nodes)))
+
+
+def even_batch(count: int, most: int) -> int:
+    """The size that cuts `count` images into the fewest batches, with no tiny one at the end."""
+    return -(-count // -(-count // most))
+
+
+def checked_images(images: Images, shape: Shape) -> Images:
+    if images.dtype not in _PIXEL_TYPES or images.shape[1:] != shape:
+        raise DataError(
+            f"The engine takes N x {shape} images of uint8, uint16 or float32, "
+            f"not {dimensions(images.shape)} of {images.dtype}."
+        )
+    return np.ascontiguousarray(images)
+
+
+def checked_order(indices: Indices, count: int) -> Indices:
+    order = np.ascontiguousarray(indices, np.int64).reshape(-1)
+    if order.size and not 0 <= order.min() <= order.max() < count:
+        raise DataError(
+            f"There are {count} images, but numbers {order.min()} to {order.max()} were asked for."
+        )
+    return order
+
+
+def checked_targets(chosen: Targets, graph: Graph, recipe: Recipe) -> NDArray[Any]:
+    """As int64 class numbers, or as rows of float32."""
+    outputs = graph.output.shape.size
+    if graph.task is None:
+        raise LayerError("A network that is to learn must end in Softmax() or Regression().")
+    if graph.task == "regression":
+        if chosen.size != len(chosen) * outputs:
+            raise DataError(f"The network has {outputs} outputs, so each image needs as many responses.")
+        return chosen.reshape(-1, outputs).astype(np.float32)
+    if chosen.ndim != 1 or chosen.min() < 0 or chosen.max() >= outputs:
+        raise DataError(f"The network has {outputs} outputs, so class numbers must lie in 0..{outputs - 1}.")
+    if len(recipe.class_weights or range(outputs)) != outputs:
+        raise OptionError(f"The network has {outputs} classes, so it needs as many class weights.")
+    return chosen.astype(np.int64)
+
+
+def corrected_rates(recipe: Recipe, rates: NDArray[np.float64], first_iteration: int) -> Floats:
+    steps = enumerate(rates.tolist(), first_iteration)
+    with np.errstate(over="ignore"):
+        return np.array([recipe.solver.corrected_rate(rate, number) for number, rate in steps], np.float32)
+
+
+def drawn_changes(recipe: Recipe, shape: Shape, batches: Indices, first_iteration: int) -> Floats:
+    """The augmenter's rows for this process's share of each batch: steps x share x 8."""
+    assert recipe.augmenter is not None
+    first, own = (first_iteration - 1) * batches.shape[1], recipe.team.share(batches.shape[1])
+    changes = recipe.augmenter.draw(recipe.seed, first, batches.size, shape.height, shape.width)
+    return np.ascontiguousarray(changes.reshape(*batches.shape, -1)[:, own.start : own.stop])

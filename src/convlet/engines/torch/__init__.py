@@ -1,0 +1,9 @@
+"""The same graph on PyTorch, for GPUs. It needs the `torch` extra and is slow to load."""
+
+from importlib.util import find_spec
+
+from convlet.engines.devices import INSTALL
+from convlet.errors import EngineError
+
+if not find_spec("torch"):
+    raise EngineError(f"Training on a GPU, and to_torch, need PyTorch. {INSTALL}")

@@ -1,0 +1,137 @@
+"""The `Engine` interface on PyTorch. A call waits for the device once, when it fetches its results."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+from torch import Tensor
+
+from convlet.engines.batches import checked_images, checked_order, corrected_rates, even_batch, own_batch
+from convlet.engines.interface import Images, Indices, Recipe, Steps, Targets
+from convlet.engines.torch import hardware
+from convlet.engines.torch.pixels import Supply, fractions, signed
+from convlet.engines.torch.step import Step, is_measured, normalized_by_batch
+from convlet.engines.torch.weights import Weights, downloaded, upload
+from convlet.graph import Node
+from convlet.layers.initializers import Floats
+from convlet.model import Model
+
+# One for all engines: PyTorch's settings are global, and it captures one graph at a time.
+_TURNS = threading.RLock()
+
+
+class TorchEngine:
+    def __init__(self, model: Model, recipe: Recipe, device: str) -> None:
+        self._graph, self._recipe, self._device = model.graph, recipe, torch.device(device)
+        self._own_batch = own_batch(model.graph)
+        self._steps: dict[tuple[int, DTypeLike], Step] = {}
+        self._supply: Supply | None = None
+        with self._turn():
+            self._weights = Weights(model, recipe, self._device)
+
+    def prepare(self, batch_size: int, pixel_type: DTypeLike) -> None:
+        with self._turn():
+            self._step(batch_size, pixel_type).prepare()
+
+    def predict(self, images: Images, layer: str | None = None) -> Floats:
+        images = checked_images(images, self._graph.input.shape)
+        node = self._graph.node(layer) if layer else self._graph.output
+        output = np.empty((len(images), *node.shape), np.float32)
+        with self._turn():
+            for start in range(0, len(images), self._own_batch):
+                rows = slice(start, start + self._own_batch)
+                result = self._weights.network.run(self._fractions(images[rows]), node.name)
+                output[rows] = result.permute(0, 2, 3, 1).cpu().numpy()
+        return output
+
+    def train(
+        self,
+        images: Images,
+        targets: Targets,
+        batches: Indices,
+        rates: NDArray[np.float64],
+        first_iteration: int,
+    ) -> Steps:
+        corrected = corrected_rates(self._recipe, rates, first_iteration)
+        with self._turn():
+            step = self._step(batches.shape[1], checked_images(images, self._graph.input.shape).dtype)
+            step.prepare()  # first, so that the images get only the memory that the step leaves
+            if self._supply is None or self._supply.images is not images:
+                self._recipe.team.require_same({"their hardware": self._device.type})
+                self._supply = Supply(images, self._device)
+            figures = step.figures.new_empty(len(batches), 3)
+            for position in step.loading(self._supply, targets, batches, corrected, first_iteration):
+                step.take()
+                figures[position].copy_(step.figures)
+            loss, accuracy, broken = figures.cpu().numpy().astype(np.float64).T
+        return Steps(loss, accuracy, np.isfinite(loss + broken))
+
+    def gradients(
+        self, images: Images, targets: Targets, iteration: int = 1
+    ) -> tuple[float, dict[str, Floats]]:
+        images, batch = checked_images(images, self._graph.input.shape), np.arange(len(images))[None]
+        with self._turn():
+            step, supply = self._step(len(images), images.dtype), Supply(images, self._device)
+            next(step.loading(supply, targets, batch, np.zeros(1, np.float32), iteration))
+            step.learn()
+            return step.figures[0].item(), downloaded(self._weights.views(step.gradient))
+
+    def measure_statistics(self, images: Images, sample: Indices) -> None:
+        images, order = checked_images(images, self._graph.input.shape), checked_order(sample, len(images))
+        nodes = list(filter(is_measured, self._graph.nodes))
+        if not nodes or not len(order):
+            return
+        size, wide = even_batch(len(order), self._own_batch), hardware.widest_float(self._device)
+        found: dict[str, list[Tensor]] = {node.name: [] for node in nodes}
+
+        def measured(node: Node, x: Tensor) -> Tensor:
+            found[node.name].append(torch.stack(torch.var_mean(x, (0, 2, 3), correction=0)))
+            return normalized_by_batch(self._weights, node, x)
+
+        batches = np.split(order, range(size, len(order), size))
+        rules = {node.name: partial(measured, node) for node in nodes}
+        with self._turn():
+            for rows in batches:
+                self._weights.network.run(self._fractions(images[rows]), nodes[-1].name, rules)
+            shares = torch.tensor([[len(rows) / len(order)] for rows in batches], dtype=wide).to(self._device)
+            for name, moments in found.items():
+                variances, means = torch.stack(moments).to(wide).unbind(1)
+                mean = (shares * means).sum(0)
+                variance = (shares * (variances + (means - mean).square())).sum(0)
+                self._weights.network.arrays[f"{name}.trained_mean"].copy_(mean)
+                self._weights.network.arrays[f"{name}.trained_variance"].copy_(variance)
+
+    def get_weights(self) -> dict[str, Floats]:
+        with self._turn():
+            return self._weights.read()
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None:
+        with self._turn():
+            self._weights.write(weights)
+
+    def get_solver_state(self) -> dict[str, Floats]:
+        with self._turn():
+            return downloaded(self._weights.solver_state())
+
+    def set_solver_state(self, state: Mapping[str, Floats]) -> None:
+        with self._turn():
+            upload(state, self._weights.solver_state())
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with _TURNS, hardware.working_on(self._device):
+            yield
+
+    def _step(self, batch: int, pixel_type: DTypeLike) -> Step:
+        """Only the latest is kept, as each holds the memory of a whole pass."""
+        key = batch, np.dtype(pixel_type)
+        if key not in self._steps:
+            self._steps = {key: Step(self._weights, *key)}
+        return self._steps[key]
+
+    def _fractions(self, images: Images) -> Tensor:
+        return fractions(hardware.uploaded(signed(images), self._device))

@@ -1,0 +1,158 @@
+"""A training step on tensors that never move and with no wait for the device, as a CUDA graph needs."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+from torch.nn import functional
+
+from convlet.engines.batches import checked_order, checked_targets, drawn_changes
+from convlet.engines.interface import Indices, Targets
+from convlet.engines.torch import hardware
+from convlet.engines.torch.dropout import Dropping, image_keys
+from convlet.engines.torch.modules import Rule, before_softmax
+from convlet.engines.torch.pixels import Supply, Warp, fractions, signed
+from convlet.engines.torch.weights import Weights
+from convlet.graph import Node
+from convlet.layers import BatchNormalization, Dropout
+from convlet.layers.initializers import Floats
+
+
+def is_measured(node: Node) -> bool:
+    return isinstance(node.layer, BatchNormalization) and not node.layer.keep_statistics
+
+
+def normalized_by_batch(weights: Weights, node: Node, x: Tensor) -> Tensor:
+    assert isinstance(node.layer, BatchNormalization)
+    scale, offset = (weights.network.arrays[f"{node.name}.{role}"] for role in ("scale", "offset"))
+    return torch.batch_norm(x, scale, offset, None, None, True, 0.0, node.layer.epsilon, True)
+
+
+class Step:
+    """For batches of one size and pixel type, of which this process takes its share.
+
+    `learn` leaves the gradient, the loss and the accuracy side by side, so that a team adds them up at once.
+    `figures` is those last two, and then zero if the update left every weight finite.
+    """
+
+    def __init__(self, weights: Weights, batch: int, pixel_type: DTypeLike) -> None:
+        graph, recipe, device = weights.graph, weights.recipe, weights.device
+        self._weights, self._graph, self._recipe, self._device = weights, graph, recipe, device
+        self._batch, self._own = batch, recipe.team.share(batch)
+        self._dropouts = [
+            node for node in graph.nodes if isinstance(node.layer, Dropout) and node.layer.probability
+        ]
+
+        blanks = np.zeros((len(self._own), *graph.input.shape), pixel_type)
+        self._pixels = hardware.uploaded(signed(blanks), device)
+        targets = np.zeros((1, graph.output.shape.size) if graph.task == "regression" else 1)
+        tables = self._tables(targets, np.zeros((1, batch), np.int64), np.zeros(1, np.float32), 1)
+        self._inputs = {name: table[0] for name, table in tables.items()}
+        self._sums = weights.values.new_zeros(len(weights.values) + 3)
+        self.gradient, self.figures = self._sums[:-3], self._sums[-3:]
+
+        self._rules: dict[str, Rule] = {
+            node.name: partial(normalized_by_batch, weights, node)
+            for node in filter(is_measured, graph.nodes)
+        }
+        for position, node in enumerate(self._dropouts):
+            self._rules[node.name] = Dropping(node, self._inputs["keys"][position])
+        self._warp = self._class_weights = None
+        if recipe.augmenter:
+            fill = recipe.augmenter.fill_for(graph.input.shape.channels) / graph.input.pixel_scale
+            self._warp = Warp(graph.input.shape, fill, device)
+        if recipe.class_weights:
+            self._class_weights = hardware.uploaded(np.array(recipe.class_weights, np.float32), device)
+        self._zeros = {key: torch.zeros_like(weights.network.arrays[key]) for key in self._cancelled()}
+        self._phases: Sequence[hardware.Phase] = []
+
+    def prepare(self) -> None:
+        """Capture the step, where the device can. A team's sum lies between two graphs."""
+        if self._phases:
+            return
+        phases = [self.learn, self.update] if self._recipe.team.size > 1 else [self._learn_and_update]
+        if not hardware.captures(self._device):
+            self._phases = phases
+            return
+        saved = [(tensor, tensor.clone()) for tensor in (self._weights.values, *self._weights.memories)]
+        try:
+            self._phases = hardware.replays(phases)
+        finally:
+            for tensor, copy in saved:
+                tensor.copy_(copy)
+
+    def loading(
+        self, supply: Supply, targets: Targets, batches: Indices, rates: Floats, first_iteration: int
+    ) -> Iterator[int]:
+        """Put the inputs of each step in place in turn, and yield its position."""
+        checked_order(batches, min(len(supply.images), len(targets)))
+        rows = batches[:, self._own.start : self._own.stop].astype(np.int64)
+        tables = self._tables(targets, batches, rates, first_iteration)
+        rows_on_device = hardware.uploaded(rows, self._device)
+        for position in range(len(batches)):
+            supply.fill(self._pixels, rows[position], rows_on_device[position])
+            for name, table in tables.items():
+                self._inputs[name].copy_(table[position])
+            yield position
+
+    def take(self) -> None:
+        first, *others = self._phases
+        first()
+        for phase in others:
+            self._recipe.team.add_up(self._sums)
+            phase()
+
+    def learn(self) -> None:
+        images, network = fractions(self._pixels), self._weights.network
+        if self._warp:
+            images = self._warp(images, self._inputs["changes"])
+        keys = [key for key in self._weights.learning if key not in self._zeros]
+        halved = self._recipe.precision == "bfloat16"
+        with torch.enable_grad():
+            # Autocast's cache of converted weights would go stale inside a graph.
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=halved, cache_enabled=False):
+                outputs = network.run(images, before_softmax(self._graph), self._rules)
+            loss, accuracy = self._judged(outputs.float().permute(0, 2, 3, 1).flatten(1))
+        gradients = torch.autograd.grad(loss, [network.arrays[key] for key in keys]) if keys else ()
+        self._weights.pack(self._zeros | dict(zip(keys, gradients, strict=True)), self.gradient)
+        torch.stack([loss.detach(), accuracy], out=self.figures[:2])
+
+    def update(self) -> None:
+        self._weights.update(self.gradient, self._inputs["rate"])
+        self.figures[2].copy_((self._weights.values * 0).sum())
+
+    def _learn_and_update(self) -> None:
+        self.learn()
+        self.update()
+
+    def _judged(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """This process's part of the whole batch's mean loss and accuracy."""
+        targets = self._inputs["targets"]
+        if self._graph.task == "regression":
+            return (outputs - targets).square().sum() / (2 * self._batch), outputs.new_zeros(())
+        smoothing = self._recipe.label_smoothing
+        losses = functional.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
+        if self._class_weights is not None:  # cross_entropy's own would also weigh the smoothing's classes
+            losses = losses * self._class_weights.index_select(0, targets)
+        right = (outputs.argmax(1) == targets).sum(dtype=torch.float32)
+        return losses.sum() / self._batch, right / self._batch
+
+    def _tables(self, targets: Targets, batches: Indices, rates: Floats, first: int) -> dict[str, Tensor]:
+        """All that changes from step to step, apart from the pixels, with a row for each step."""
+        rows = batches[:, self._own.start : self._own.stop]
+        chosen = checked_targets(targets[rows.ravel()], self._graph, self._recipe)
+        tables = {"targets": chosen.reshape(*rows.shape, *chosen.shape[1:]), "rate": rates}
+        if self._recipe.augmenter:
+            tables["changes"] = drawn_changes(self._recipe, self._graph.input.shape, batches, first)
+        if self._dropouts:
+            iterations = range(first, first + len(batches))
+            tables["keys"] = image_keys(self._dropouts, self._recipe.seed, iterations, self._own)
+        return {name: hardware.uploaded(table, self._device) for name, table in tables.items()}
+
+    def _cancelled(self) -> list[str]:
+        """Biases that batch normalization takes off again. Adam would turn their rounding into steps."""
+        names = [name for name, readers in self._graph.readers.items() if all(map(is_measured, readers))]
+        return [f"{name}.bias" for name in names if f"{name}.bias" in self._weights.learning]

@@ -110,8 +110,7 @@ def choose(
 
 def _with_task(data: Any) -> ImageDatastore:
     """Labels that are floats ask for regression, as they do in a datastore."""
-    undecided: Any = None
-    images = data if isinstance(data, ImageDatastore) else as_datastore(data, regression=undecided)
+    images = data if isinstance(data, ImageDatastore) else as_datastore(data, regression=None)
     labels = images.labels
     values = set(labels.tolist()) if labels is not None and labels.ndim == 1 else set()
     if 0 < len(values) <= _FEW_VALUES and all(isinstance(it, float) and it.is_integer() for it in values):

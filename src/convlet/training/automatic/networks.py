@@ -39,7 +39,8 @@ def fresh_body(size: Size, regression: bool) -> list[Layer]:
         return [*layers, FullyConnected(_WIDEST), ReLU()]
     if is_small and channels == 1:  # symbols, in which it matters where a stroke is
         return [*layers, FullyConnected(_WIDEST), BatchNormalization(), ReLU()]
-    return [*layers, *_convolution(filters), ReLU(name="features"), *_pooled("features")]
+    pooling = [GlobalAveragePooling2d()] if is_small else _pooled("features")
+    return [*layers, *_convolution(filters), ReLU(name="features"), *pooling]
 
 
 def head_body(features: str) -> list[Layer]:

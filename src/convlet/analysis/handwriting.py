@@ -29,7 +29,8 @@ def prepare_digit(photo: Any) -> Floats:
     The ink may be darker or lighter than the paper. Shadows, specks and the paper's edges are dropped,
     and a thin line is thickened. Leave some paper around the digit.
     """
-    images = as_datastore(photo)
+    is_coloured = isinstance(photo, np.ndarray) and photo.ndim == 3 and photo.shape[2] <= 4
+    images = as_datastore(photo[None] if is_coloured else photo)
     if len(images) != 1:
         raise DataError(f"prepare_digit takes one photo, but got {counted(len(images), 'image')}.")
     row = images.rows.item(0)
@@ -84,15 +85,16 @@ def _fitted(ink: Floats, longest: int) -> Floats:
 
 def _ink(grey: Floats) -> Floats:
     """How far each pixel differs from the paper. The paper is what remains when thin shapes are erased."""
-    radius = max(grey.shape) // 6
+    radius = max(grey.shape) // 7
     padded = np.pad(grey, 2 * radius, mode="edge")  # so that a table at the edge counts as wide
     inner = tuple(slice(2 * radius, 2 * radius + side) for side in grey.shape)
     paper = -_grown(-_grown(padded, radius), radius)[inner]
     board = _grown(-_grown(-padded, radius), radius)[inner]
-    # Erasing also fills the gaps between strokes. Ink is what differs from the usual shade as well.
-    usual, focus = _local_median(grey), _focus(grey.shape)
+    # Erasing also fills the gaps between strokes. Ink is what differs from the usual shade too.
+    # It also has sharp edges, which a patch of light between two shadows lacks.
+    usual, focus = _local_median(grey), _focus(grey.shape) * (_grown(grey, 1) + _grown(-grey, 1)) ** 2
     dark, light = np.minimum(paper, usual) - grey, grey - np.maximum(board, usual)
-    is_dark = (dark.clip(0) ** 3 * focus).sum() >= (light.clip(0) ** 3 * focus).sum()
+    is_dark = (dark.clip(0) ** 2 * focus).sum() >= (light.clip(0) ** 2 * focus).sum()
     brightest = max(float(grey.max()), 1e-9)
     ink = (paper - grey) / np.maximum(paper, brightest / 2) if is_dark else (grey - board) / brightest
     return np.asarray((ink - np.median(ink)).clip(0), np.float32)
@@ -103,7 +105,7 @@ def _local_median(grey: Floats) -> Floats:
 
     coarse = Image.fromarray(grey).resize((32, 32), Image.Resampling.NEAREST)
     return np.asarray(
-        coarse.filter(ImageFilter.MedianFilter(25)).resize(grey.shape[::-1], Image.Resampling.NEAREST)
+        coarse.filter(ImageFilter.MedianFilter(19)).resize(grey.shape[::-1], Image.Resampling.NEAREST)
     )
 
 

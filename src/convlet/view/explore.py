@@ -50,7 +50,7 @@ class Explorer:
         return pages.render(
             "explore.html",
             name=self._name,
-            network=repr(self._network).strip("<>"),
+            outputs=counted(graph.output.shape.size, "output" if classes is None else "class"),
             nodes=graph.nodes,
             first_layer=graph.nodes[min(1, len(graph.nodes) - 1)].name,
             is_classifier=classes is not None,

@@ -1,0 +1,42 @@
+import pytest
+from chromium import CHROMIUM, browser
+from small_task import bars, train
+
+import convlet as cl
+
+NAMES = ("<b>", "$x$ & 良品", "=1+1")
+
+
+@pytest.fixture(scope="session")
+def named():
+    """A network whose classes would be markup, mathematics or a formula if they were not kept as text."""
+    return train(bars(60, classes=NAMES), validation_data=bars(12, 1, NAMES), validation_frequency=5)
+
+
+@pytest.fixture(scope="session")
+def digit_network():
+    options = cl.TrainingOptions(
+        max_epochs=3, learn_rate_schedule="one-cycle", initial_learn_rate=0.05, verbose=False
+    )
+    return cl.train_network(cl.datasets.digits()[0], cl.architectures.digits(), options)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not installed")
+    with browser() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(chromium):
+    """A tab that fails its test on a script's error, a breach of its policy, or a request to elsewhere."""
+    page, faults = chromium.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+    local = ("http://127.0.0.1:", "file:", "data:")
+    page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
+    yield page
+    page.close()
+    assert not faults

@@ -37,6 +37,8 @@ from convlet.training.progress import say
 from convlet.trust import Threshold
 
 if TYPE_CHECKING:
+    import torch
+
     from convlet.analysis.explanations import Explainer, Upsampling
     from convlet.analysis.profile import NetworkProfile
     from convlet.layers.geometry import Pair
@@ -192,6 +194,15 @@ class Network:
         ):  # `load` goes by the name, and a saved model is not to be lost
             raise OptionError(f"Cannot export to {path}. Give a name that ends in .onnx.")
         write_onnx(self._model, path, pixels=pixels, any_size=any_size)
+
+    def to_torch(self, *, softmax: bool = True) -> "torch.nn.Module":
+        """A copy in eval mode, from N x C x H x W fractions of full scale to what `predict` gives.
+
+        Without the `softmax`, it gives the logits that PyTorch's losses take.
+        """
+        from convlet.engines.torch.modules import standalone
+
+        return standalone(self._model, softmax)
 
     def with_classes(self, classes: Any, freeze: bool | str = True) -> "Network":
         """A copy to train on these classes. Those that it had keep their weights; dropped ones are named.

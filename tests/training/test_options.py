@@ -78,7 +78,7 @@ def test_repr_can_be_pasted(weights):
         ({"seed": -1}, "0 or more"),
         ({"class_weights": [1, 0]}, "above 0"),
         ({"output_fcn": "stop"}, "a function"),
-        ({"execution_environment": "gpu"}, "cannot be 'gpu'"),
+        ({"execution_environment": "multi-gpu"}, "cannot be 'multi-gpu'"),
     ],
 )
 def test_refusals(options, message):

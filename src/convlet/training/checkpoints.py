@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from convlet.engines.team import leads
 from convlet.errors import ModelFileError, OptionError
 from convlet.files import CHECKPOINT, HISTORY, cache_folder, discard_drafts
 from convlet.formats import native
@@ -35,7 +36,7 @@ class Checkpoint:
 
 def check_unclaimed(options: TrainingOptions) -> None:
     """Refuse another run's folder, before any time goes into reading images."""
-    if options.run_dir is not None and not options.resume:
+    if options.run_dir is not None and not options.resume and leads():
         folder = Path(options.run_dir)
         try:
             claimed = any((folder / name).exists() for name in (CHECKPOINT, DESCRIPTION))
@@ -55,7 +56,17 @@ class RunFolder:
         self.path = Path(job.options.run_dir or cache_folder("runs") / fresh_name)
 
     def open(self) -> Checkpoint | None:
-        """Claim `run_dir`, and return the checkpoint to resume from, if there is one."""
+        """Claim `run_dir`, and return the checkpoint to resume from, if there is one.
+
+        Of a team, only the first process touches the folder.
+        """
+        job, team = self._job, self._job.recipe.team
+        if team.size > 1:
+            ending = job.schedule.iterations, job.options.validation_patience
+            team.require_same({**self._identity, "the run's length": ending})
+        return team.by_leader(self._open)
+
+    def _open(self) -> Checkpoint | None:
         if not self.in_use:
             return None
         try:
@@ -88,6 +99,8 @@ class RunFolder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """A failure, such as a full disk, is reported and leaves the earlier checkpoint and the run alive."""
+        if self._job.recipe.team.rank:
+            return
         groups = {"solver": checkpoint.solver_state, "best": checkpoint.best}
         contents = native.Contents(checkpoint.model, checkpoint.history, self._identity, groups)
         try:

@@ -9,9 +9,11 @@ from convlet import surgery
 from convlet.data import storage
 from convlet.engines import open_engine
 from convlet.engines.interface import Images
+from convlet.engines.team import Team
 from convlet.graph import Graph, Node
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.schedule import Schedule
 
@@ -29,21 +31,23 @@ def worthwhile_bottleneck(graph: Graph, schedule: Schedule) -> Node | None:
 
 
 def extractor(
-    model: Model, bottleneck: Node, threads: int | None, verbose: bool
+    model: Model, bottleneck: Node, options: TrainingOptions, device: str | None, team: Team
 ) -> Callable[[Images], Floats]:
     """A function from images to features. Those past the memory budget go to a temporary file."""
     graph = model.graph.up_to(bottleneck.name)
-    engine = open_engine(Model(graph, surgery.weights_for(graph, model.weights)), threads=threads)
+    engine = open_engine(
+        Model(graph, surgery.weights_for(graph, model.weights)), None, options.threads, device
+    )
     step = max(1, _CHUNK_VALUES // max(graph.input.shape.size, bottleneck.shape.size))
 
     def extract(images: Images) -> Floats:
         shape, reported = (len(images), *bottleneck.shape), time.monotonic()
         features = storage.allocate(shape, np.dtype(np.float32), storage.memory_budget(), None)
         for start in range(0, len(images), step):
-            if verbose and time.monotonic() - reported > _REPORT_SECONDS:
+            if options.verbose and time.monotonic() - reported > _REPORT_SECONDS:
                 say(f"  {start:,} of {len(images):,} images")
                 reported = time.monotonic()
-            features[start : start + step] = engine.predict(images[start : start + step])
+            features[start : start + step] = team.divided(engine.predict, images[start : start + step])
         return features
 
     return extract

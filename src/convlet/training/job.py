@@ -17,11 +17,12 @@ from convlet.data import (
     check_for_training,
     check_pixel_range,
     input_statistics,
-    load_samples,
     stream_samples,
 )
-from convlet.engines import open_engine
+from convlet.engines import describe_hardware, open_engine
+from convlet.engines.devices import choose_device
 from convlet.engines.interface import Engine, Images, Recipe, Targets
+from convlet.engines.team import Team, join_team
 from convlet.errors import DataError, LayerError, OptionError
 from convlet.graph import Graph
 from convlet.layers import BatchNormalization, ImageInput, Layer
@@ -30,6 +31,7 @@ from convlet.training.features import extractor, worthwhile_bottleneck
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.schedule import Schedule
+from convlet.training.sharing import load_together
 
 _LARGE_WORKSPACE = 10**9  # bytes
 
@@ -56,6 +58,7 @@ class Job:
     pictured: tuple[Examples, Examples | None]
     learner: Graph
     engine: Engine
+    hardware: str
 
     @property
     def metric(self) -> str:
@@ -76,9 +79,10 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     notes = check_for_training(datastore, regression=regression)
     schedule = Schedule(options, len(datastore))
     model = _first_model(start, datastore, outline, options.seed)
-    _check_batch_size(model.graph, schedule.batch_size)
+    device, team = _device(options), join_team()
+    _check_batch_size(model.graph, schedule.batch_size, team)
     targets = _targets(datastore, model)
-    recipe = _recipe(options, model, targets)
+    recipe = _recipe(options, model, targets, team)
 
     layer = model.graph.input
     if options.augmenter:
@@ -91,17 +95,18 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
         say(note)
 
     bottleneck = worthwhile_bottleneck(model.graph, schedule)
+    team.require_same({"their frozen layers, or their memory for those": bottleneck and bottleneck.name})
     learner = model if bottleneck is None else surgery.tail(model, bottleneck)
-    pixel_type = np.dtype(np.float32) if bottleneck else _first_pixel_type(datastore, layer)
-    engine = _open_in_background(learner, recipe, schedule, pixel_type)
+    pixel_type = np.dtype(np.float32) if bottleneck else _first_pixel_type(datastore, layer, team)
+    engine = _open_in_background(learner, recipe, schedule, pixel_type, device)
     if 4 * schedule.batch_size * sum(node.shape.size for node in learner.graph.nodes) > _LARGE_WORKSPACE:
         engine.result()  # if there is no room for it, say so before reading the images
 
-    samples = load_samples(datastore, layer, threads=options.threads, report=say)
+    samples = load_together(team, datastore, layer, options.threads, say)
     model = _fitted_to(samples, model, None if isinstance(start, Model) else outline.input, options)
     training, validation = Examples(samples.images, targets), None
     if held_out is not None:
-        held_out_samples = load_samples(held_out, layer, threads=options.threads)
+        held_out_samples = load_together(team, held_out, layer, options.threads)
         check_pixel_range(held_out_samples, model.brightest or 0.0)
         validation = Examples(held_out_samples.images, held_out_targets)
 
@@ -111,26 +116,35 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
             say(
                 f"The layers up to {bottleneck.name!r} are frozen, so each image goes through them only once."
             )
-        extract = extractor(model, bottleneck, options.threads, options.verbose)
+        extract = extractor(model, bottleneck, options, device, team)
         training = Examples(extract(training.images), targets)
         validation = validation and Examples(extract(validation.images), validation.targets)
-    return Job(
-        model, options, recipe, schedule, training, validation, pictured, learner.graph, engine.result()
-    )
+    running = learner.graph, engine.result(), describe_hardware(options.threads, device)
+    return Job(model, options, recipe, schedule, training, validation, pictured, *running)
 
 
-def _first_pixel_type(datastore: ImageDatastore, layer: ImageInput) -> np.dtype[Any]:
+def _device(options: TrainingOptions) -> str | None:
+    device = choose_device(options.execution_environment)
+    if device is None and options.precision != "float32":
+        raise OptionError(
+            f"precision={options.precision!r} needs a GPU, and this run is on the CPU. Leave it out."
+        )
+    return device
+
+
+def _first_pixel_type(datastore: ImageDatastore, layer: ImageInput, team: Team) -> np.dtype[Any]:
     """A guess at the type of the whole set. A wrong one costs only the time to compile."""
-    return next(stream_samples(datastore[:1], layer, keep_going=True)).images.dtype
+    first = team.share(len(datastore)).start
+    return next(stream_samples(datastore[first : first + 1], layer, keep_going=True)).images.dtype
 
 
 def _open_in_background(
-    model: Model, recipe: Recipe, schedule: Schedule, pixel_type: np.dtype[Any]
+    model: Model, recipe: Recipe, schedule: Schedule, pixel_type: np.dtype[Any], device: str | None
 ) -> Future[Engine]:
     """Kernels compile while the images are read."""
 
     def opened() -> Engine:
-        engine = open_engine(model, recipe, schedule.options.threads)
+        engine = open_engine(model, recipe, schedule.options.threads, device)
         engine.prepare(schedule.batch_size, pixel_type)
         return engine
 
@@ -188,13 +202,18 @@ def _check_trainable(graph: Graph, options: TrainingOptions) -> None:
             )
 
 
-def _check_batch_size(graph: Graph, batch_size: int) -> None:
+def _check_batch_size(graph: Graph, batch_size: int, team: Team) -> None:
+    if batch_size < team.size:
+        raise OptionError(
+            f"{team.size} processes cannot share batches of {batch_size}. "
+            "Start fewer, or raise mini_batch_size."
+        )
     for node in graph.nodes:
         measures = isinstance(node.layer, BatchNormalization) and not node.layer.keep_statistics
-        if measures and batch_size * node.shape.height * node.shape.width == 1:
+        if measures and batch_size // team.size * node.shape.height * node.shape.width == 1:
             raise LayerError(
                 f"Layer {node.name!r} would normalize one value by itself, which erases it. "
-                "Use a mini_batch_size of 2 or more, or remove the layer."
+                f"Use a mini_batch_size of {2 * team.size} or more, or remove the layer."
             )
 
 
@@ -258,7 +277,7 @@ def _classes(model: Model) -> list[str]:
     return [] if model.classes is None else list(map(str, model.classes.tolist()))
 
 
-def _recipe(options: TrainingOptions, model: Model, targets: Targets) -> Recipe:
+def _recipe(options: TrainingOptions, model: Model, targets: Targets, team: Team) -> Recipe:
     return Recipe(
         solver=options.make_solver(),
         l2_regularization=options.l2_regularization,
@@ -269,6 +288,8 @@ def _recipe(options: TrainingOptions, model: Model, targets: Targets) -> Recipe:
         label_smoothing=options.label_smoothing,
         seed=options.seed,
         augmenter=options.augmenter,
+        precision=options.precision,
+        team=team,
     )
 
 

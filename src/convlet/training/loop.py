@@ -53,7 +53,7 @@ class _DivergedError(Exception):
 class Run:
     def __init__(self, job: Job) -> None:
         self._job, self._options, self._schedule = job, job.options, job.schedule
-        self._folder = RunFolder(job)
+        self._folder, self._team = RunFolder(job), job.recipe.team
         checkpoint = self._folder.open()
         self._model = replace(job.model if checkpoint is None else checkpoint.model, trust=first_trust(job))
         self._engine = job.engine
@@ -78,38 +78,37 @@ class Run:
         plot, outcome = self._open_plot(), None
         try:
             outcome = self._train(plot)
-            return outcome
+            return self._team.gather(outcome)[0]  # snapshots and clocks differ from process to process
         finally:
             if plot:
                 plot.close(outcome.history if outcome else None, time.monotonic() - self._started)
 
     def _open_plot(self) -> "LivePlot | None":
-        if self._options.plots == "none":
+        if self._options.plots == "none" or self._team.rank:
             return None
-        from convlet.engines import describe_hardware
         from convlet.view.journal import Plan
         from convlet.view.live import LivePlot
 
-        schedule, hardware = self._schedule, describe_hardware(self._options.threads)
+        schedule = self._schedule
         sizes = schedule.iterations, schedule.iterations_per_epoch, schedule.batch_size
-        plan = Plan(*sizes, hardware, list(self._record.columns()))
+        plan = Plan(*sizes, self._job.hardware, list(self._record.columns()))
         return LivePlot(self._folder.path, plan, self._record.columns, say)
 
     def _train(self, plot: "LivePlot | None") -> Outcome:
         with stop_requests() as requests:
             try:
-                self._display.start(self._info("start"))
+                self._display.start(self._info("start"), self._job.hardware)
                 reason = self._report("start")
-                while not (reason := reason or next(iter(requests), None) or self._reason_to_end()):
+                while not (reason := self._reason_to_end(reason or next(iter(requests), None))):
                     self._take_steps()
                     reason = self._report("iteration")
                     if plot and (request := plot.update(time.monotonic() - self._started)):
                         requests.append(request)
-                    if not reason and self._checkpoint_is_due():
+                    if self._team.first(not reason and self._checkpoint_is_due()):
                         self._save()
                 if self._folder.in_use or reason == TERMINATED:
                     self._save(reason)
-                return self._finish(reason, hurried=bool(requests))
+                return self._finish(reason, hurried=bool(self._team.first(requests)))
             except _DivergedError as problem:
                 return self._fall_back(str(problem))
             finally:
@@ -135,7 +134,10 @@ class Run:
         if self._options.verbose:
             say(f"Resuming the run in {self._folder.path} after iteration {self._iteration:,}.")
 
-    def _reason_to_end(self) -> str | None:
+    def _reason_to_end(self, asked: str | None) -> str | None:
+        """A team acts as one: whatever depends on a signal, a callback or a clock is agreed first."""
+        if reason := self._team.first(asked):
+            return reason
         patience, epochs = self._options.validation_patience, self._options.max_epochs
         if patience and self._record.misses >= patience:
             return "Met validation criterion"
@@ -145,7 +147,8 @@ class Run:
         return "Max epochs completed" if by_epochs else "Max iterations completed"
 
     def _take_steps(self) -> None:
-        first, count, started = self._iteration + 1, self._steps_until_due(), time.monotonic()
+        first, count = self._iteration + 1, min(self._team.gather(self._steps_until_due()))
+        started = time.monotonic()
         batches, rates = self._schedule.batches(first, count), self._schedule.rates(first, count)
         steps = self._engine.train(*self._job.training, batches, rates, first)
         self._step_seconds = max((time.monotonic() - started) / count, 1e-5)
@@ -194,7 +197,7 @@ class Run:
     def _validation_figures(self) -> dict[str, float]:
         assert self._job.validation is not None
         images = self._job.validation.images
-        self._validation_outputs = self._engine.predict(images).reshape(len(images), -1)
+        self._validation_outputs = self._team.divided(self._engine.predict, images).reshape(len(images), -1)
         figures = validation_figures(self._validation_outputs, self._job)
         if not math.isfinite(figures["validation_loss"]):
             raise _DivergedError(f"After iteration {self._iteration:,}, the validation loss")
@@ -256,7 +259,9 @@ class Run:
             chosen, self._validated = self._record.best_iteration, {}
             self._set_weights(self._best)
 
-        affordable = int(_HURRIED_SECONDS / self._step_seconds) * self._schedule.batch_size
+        affordable = (
+            int(_HURRIED_SECONDS / max(self._team.gather(self._step_seconds))) * self._schedule.batch_size
+        )
         self._measure_statistics(
             min(max(affordable, VALIDATION_SAMPLE), FINAL_SAMPLE) if hurried else FINAL_SAMPLE
         )

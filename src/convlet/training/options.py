@@ -155,7 +155,12 @@ class TrainingOptions(Settings):
         "epoch", "What checkpoint_frequency counts.", _CHECKPOINTS, free=True
     )
 
-    execution_environment: Literal["auto", "cpu"] = _option("auto", "The hardware to train on.", free=True)
+    execution_environment: Literal["auto", "cpu", "gpu"] = _option(
+        "auto", "The hardware to train on; auto takes a GPU if PyTorch can use one.", free=True
+    )
+    precision: Literal["float32", "bfloat16"] = _option(
+        "float32", "The arithmetic of a GPU's training steps. The weights stay float32.", free=True
+    )
     threads: int | None = _option(None, "The most threads to use; by default, one for each core.", free=True)
 
     def __post_init__(self) -> None:
@@ -200,7 +205,7 @@ class TrainingOptions(Settings):
 
     def settled(self) -> str:
         """Code for every option that shapes the result, defaults included. It names no file or folder."""
-        ends = ("max_iterations", "max_epochs", "validation_patience")
+        ends = ("max_iterations", "max_epochs", "validation_patience", "precision")
         names = [name for name, option in OPTIONS.items() if option.shapes_result or name in ends]
         values = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         words = [f"{name}={name if name == 'validation_data' else repr(it)}" for name, it in values.items()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from convlet.data.wording import printable
+from convlet.engines.team import leads
 from convlet.history import History
 from convlet.training.schedule import Schedule
 
@@ -33,7 +34,8 @@ class TrainingInfo:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    if leads():
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 class Display:
@@ -60,16 +62,16 @@ class Display:
         self._drawn_at = 0.0
         self._printed = 0
 
-    def start(self, info: TrainingInfo) -> None:
+    def start(self, info: TrainingInfo, hardware: str) -> None:
         schedule, self._printed = self._schedule, info.iteration
         if self._options.verbose:
             say(
-                f"Training on the CPU: {schedule.count:,} images, {schedule.iterations:,} iterations "
+                f"Training on the {hardware}: {schedule.count:,} images, {schedule.iterations:,} iterations "
                 f"of {schedule.batch_size:,}, {schedule.iterations_per_epoch:,} to an epoch."
             )
             for line in zip(*self._columns.values(), strict=True):
                 self._print(*line)
-        if (self._options.verbose or self._options.plots != "none") and sys.stderr.isatty():
+        if (self._options.verbose or self._options.plots != "none") and sys.stderr.isatty() and leads():
             self._bar = _started_bar(info.iteration, schedule.iterations)
 
     def update(self, info: TrainingInfo) -> None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from convlet.history import History
     from convlet.matlab import MatlabScript, read_matlab_script
     from convlet.network import Network, analyze_network, load, pretrained, profile_network, train_network
+    from convlet.sweeps import Sweep, sweep
     from convlet.teaching import feature_maps
     from convlet.training.options import TrainingOptions
     from convlet.training.progress import TrainingInfo
@@ -46,6 +47,7 @@ _HOMES = {
     "Network": "network",
     "RegressionEvaluation": "analysis.evaluation",
     "Result": "analysis.results",
+    "Sweep": "sweeps",
     "Threshold": "trust",
     "TrainingInfo": "training.progress",
     "TrainingOptions": "training.options",
@@ -60,6 +62,7 @@ _HOMES = {
     "pretrained": "network",
     "profile_network": "network",
     "read_matlab_script": "matlab",
+    "sweep": "sweeps",
     "train_network": "network",
 }
 
@@ -81,6 +84,7 @@ __all__ = [
     "RegressionEvaluation",
     "Result",
     "ScriptError",
+    "Sweep",
     "Threshold",
     "TrainingError",
     "TrainingInfo",
@@ -98,6 +102,7 @@ __all__ = [
     "pretrained",
     "profile_network",
     "read_matlab_script",
+    "sweep",
     "train_network",
 ]
 __all__ += _layer_names

@@ -17,6 +17,7 @@ from convlet.analysis.tables import aligned, save_csv
 from convlet.checks import suggestion
 from convlet.data import ImageDatastore, as_datastore, check_for_training
 from convlet.data.wording import printable
+from convlet.engines.team import refuse_torchrun
 from convlet.errors import ConvletError, OptionError
 from convlet.graph import Graph
 from convlet.layers import Layer
@@ -102,21 +103,29 @@ class Fold(NamedTuple):
     held_out: ImageDatastore
 
 
+def trained(fold: Fold) -> Network:
+    network = train_network(fold.training, fold.start, fold.options)
+    # A fold that was cut short would pass for a poor one, and the next would start regardless.
+    if network.history and network.history.stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
+    if network.history and network.history.stop_reason == TERMINATED:
+        raise SystemExit(143)
+    return network
+
+
+def held_out_score(network: Network, fold: Fold) -> Scored:
+    evaluation = network.evaluate(fold.held_out)
+    if fold.options.validation_data is not None and evaluation.seen.get("choosing"):
+        raise OptionError(
+            "These options choose by validation_data, which has images that the fold is scored on. "
+            "Give validation images from outside the data, or none."
+        )
+    return replace(evaluation, origin=None)  # its images and network need not travel back
+
+
 def run_fold(fold: Fold) -> Scored:
     try:
-        network = train_network(fold.training, fold.start, fold.options)
-        # A fold that was cut short would pass for a poor one, and the next would start regardless.
-        if network.history and network.history.stop_reason == INTERRUPTED:
-            raise KeyboardInterrupt
-        if network.history and network.history.stop_reason == TERMINATED:
-            raise SystemExit(143)
-        evaluation = network.evaluate(fold.held_out)
-        if fold.options.validation_data is not None and evaluation.seen.get("choosing"):
-            raise OptionError(
-                "These options choose by validation_data, which has images that the fold is scored on. "
-                "Give validation images from outside the data, or none."
-            )
-        return replace(evaluation, origin=None)  # its images and network need not travel back
+        return held_out_score(trained(fold), fold)
     except ConvletError as problem:
         problem.args = (f"{fold.title}: {problem}",)
         raise
@@ -136,11 +145,11 @@ def cross_validate(
     All networks get the same folds, which are stratified and keep groups whole. `options` is one set
     for all, or a set for each name. Folds run here in turn, or on any concurrent.futures `executor`.
     """
-    starts = dict(networks) if isinstance(networks, Mapping) else {"network": networks}
-    if not starts or not all(isinstance(name, str) for name in starts):
-        raise OptionError('Give the networks by name, as in {"small": layers, "large": other_layers}.')
+    if executor is not None:
+        refuse_torchrun("all the executor's work")
+    starts = named(networks)
     settings = {name: _options_for(name, options) for name in starts}
-    datastore = _shared_data(data, [_outline(start) for start in starts.values()])
+    datastore = shared_data(data, [outline_of(start) for start in starts.values()])
     numbers = datastore.fold_numbers(folds, seed)
     jobs = [
         Fold(
@@ -172,7 +181,14 @@ def compare(
     return Comparison(first.evaluate(datastore), second.evaluate(datastore))
 
 
-def _outline(start: Start) -> Graph | None:
+def named(networks: Mapping[str, Start] | Start) -> dict[str, Start]:
+    starts = dict(networks) if isinstance(networks, Mapping) else {"network": networks}
+    if not starts or not all(isinstance(name, str) for name in starts):
+        raise OptionError('Give the networks by name, as in {"small": layers, "large": other_layers}.')
+    return starts
+
+
+def outline_of(start: Start) -> Graph | None:
     if start is None or isinstance(start, str):
         return None
     return start.model.graph if isinstance(start, Network) else Graph.build(start, outputs=1)
@@ -187,7 +203,7 @@ def _datastore(data: Any, graphs: Sequence[Graph | None]) -> ImageDatastore:
     return as_datastore(data, known[0].input, regression=known[0].task == "regression")
 
 
-def _shared_data(data: Any, graphs: Sequence[Graph | None]) -> ImageDatastore:
+def shared_data(data: Any, graphs: Sequence[Graph | None]) -> ImageDatastore:
     datastore = _datastore(data, graphs)
     check_for_training(datastore, regression=datastore.classes is None)
     return datastore
@@ -200,10 +216,15 @@ def _options_for(name: str, options: Any) -> TrainingOptions:
     return TrainingOptions() if chosen is None else chosen
 
 
+def quietly(options: TrainingOptions) -> TrainingOptions:
+    """One run among many prints its table only if that was asked for."""
+    return (
+        options if options.given.keys() & {"verbose", "verbose_frequency"} else options.replace(verbose=False)
+    )
+
+
 def _for_fold(options: TrainingOptions, folder: Path) -> TrainingOptions:
-    """A fold prints its table only if that was asked for, and has a run folder of its own."""
-    if not options.given.keys() & {"verbose", "verbose_frequency"}:
-        options = options.replace(verbose=False)
+    options = quietly(options)
     return options if options.run_dir is None else options.replace(run_dir=options.run_dir / folder)
 
 

@@ -1,6 +1,7 @@
 """Where Convlet keeps its own files, and how it replaces a file safely."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,11 @@ CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.bin"  # in a run's fold
 def cache_folder(name: str) -> Path:
     """A folder, not yet created, for things that can be made again. CONVLET_CACHE moves it."""
     return Path(os.environ.get("CONVLET_CACHE") or platformdirs.user_cache_dir("convlet")) / name
+
+
+def fresh_folder(kind: str) -> Path:
+    """A new name in the cache, which starts with the date and time."""
+    return cache_folder(kind) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
 
 
 def discard_drafts(folder: Path) -> None:

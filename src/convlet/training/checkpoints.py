@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import time
-import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +10,7 @@ from typing import Any
 
 from convlet.engines.team import leads
 from convlet.errors import ModelFileError, OptionError
-from convlet.files import CHECKPOINT, HISTORY, cache_folder, discard_drafts
+from convlet.files import CHECKPOINT, HISTORY, discard_drafts, fresh_folder
 from convlet.formats import native
 from convlet.history import History
 from convlet.layers.initializers import Floats
@@ -52,8 +50,7 @@ class RunFolder:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.in_use = job.options.run_dir is not None
-        fresh_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        self.path = Path(job.options.run_dir or cache_folder("runs") / fresh_name)
+        self.path = Path(job.options.run_dir or fresh_folder("runs"))
 
     def open(self) -> Checkpoint | None:
         """Claim `run_dir`, and return the checkpoint to resume from, if there is one.

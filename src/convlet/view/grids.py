@@ -66,7 +66,7 @@ def _draw(chart: Chart, tile: Tile, left: float, top: float, width: float, heigh
 def _columns(count: int, aspect: float) -> int:
     """About one and a half times as wide as high, and with a full last row if one is near."""
     ideal = math.sqrt(1.6 * count / aspect)
-    return min(range(1, count + 2), key=lambda n: abs(n - ideal) + 0.6 * (-count % n))
+    return min(range(1, count + 2), key=lambda n: max(n - ideal, 2 * (ideal - n)) + 0.8 * (-count % n))
 
 
 def checked_count(count: Any) -> int:

@@ -19,7 +19,7 @@ from convlet.view import journal, pages
 from convlet.view.runs import Run, is_silent, names_of, news_of, snapshot
 from convlet.view.server import guarded_app, serving
 
-_REFRESH_SECONDS = 0.5
+_REFRESH_SECONDS = 0.8
 _BUSY_SHARE = 0.03  # of one core: a long history is sent less often, to leave the machine to training
 _GOODBYE_SECONDS = 2.0
 

@@ -62,7 +62,7 @@ function showMaps() {
   update("maps", ({ pictures, note, is_flat }) => {
     const maps = find("#maps");
     maps.classList.toggle("flat", is_flat);
-    maps.style.setProperty("--tile", `${pictures.length <= 8 ? 190 : pictures.length <= 32 ? 98 : 62}px`);
+    maps.style.setProperty("--columns", pictures.length <= 8 ? 4 : pictures.length <= 32 || innerWidth < 980 ? 8 : 11);
     maps.replaceChildren(...pictures.map((src, number) => make("img", { src, alt: `Channel ${number}`, title: `Channel ${number}` })));
     find("#meaning").textContent = note;
   }, `pictures/${key}/maps`, [["layer", pressed("#layers")]]);

@@ -156,3 +156,22 @@ def test_given_arrays_move_into_the_model():
     assert model.weights["conv.bias"].tolist() == [0, 1, 2, 3]
     assert (model.weights["conv.weights"] == 2).all()
     assert model.graph.layers[1].bias is None
+
+
+def test_freezing_a_residual_freezes_both_its_branches():
+    block = cl.Residual([cl.Convolution2d(1, 4), cl.BatchNormalization()], shortcut=cl.Convolution2d(1, 4))
+    graph = Graph.build([INPUT, block.frozen()])
+    assert {parameter.learn_rate_factor for parameter in graph.parameters.values()} == {0}
+    assert graph.node("batchnorm").layer.keep_statistics
+
+
+def test_one_number_serves_beside_a_statistic_for_each_element():
+    layer = cl.ImageInput((4, 5, 3), mean=0.5, standard_deviation=np.ones((4, 5, 3)))
+    np.testing.assert_array_equal(
+        Model.initialize(Graph.build([layer])).weights["imageinput.mean"], np.full((4, 5, 3), 0.5)
+    )
+
+
+def test_a_range_given_backwards_is_refused():
+    with pytest.raises(cl.LayerError, match="min is above max"):
+        cl.ImageInput((4, 5, 3), normalization="rescale-zero-one", min=1, max=0)

@@ -122,6 +122,20 @@ def test_input_normalizations(normalization, dimension):
         np.testing.assert_array_equal(engine.predict(same), engine.predict(pixels))
 
 
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [cl.Convolution2d(3, 4, stride=2**40)],
+        [cl.Convolution2d(3, 4, padding=40, stride=7, dilation_factor=9)],
+        [cl.BatchNormalization(), cl.Tanh(), cl.GlobalMaxPooling2d()],
+        [cl.Tanh(name="a"), cl.Multiplication(inputs=["a"] * 3, name="b"), cl.Addition(inputs=list("abb"))],
+    ],
+    ids=["huge stride", "mostly padding", "pool in a loop", "repeated inputs"],
+)
+def test_unusual_layers(layers, guard_zones):
+    assert_agrees(sandwich((7, 6, 4), *layers), batch=3)
+
+
 def test_class_weights_and_label_smoothing():
     assert_agrees(sandwich((3, 4, 5)), batch=9, recipe=Recipe(class_weights=(0.2, 1, 7), label_smoothing=0.1))
 

@@ -58,6 +58,25 @@ def test_kernels_compile_for_other_systems_and_need_no_symbols(name):
         assert compile_object("kernel", generate, target).startswith(b"\x7fELF")
 
 
+def test_a_kernel_that_spills_pages_of_vectors_needs_no_stack_probe_on_windows():
+    target = TARGETS["Windows with AVX-512"]
+    layers = [cl.ImageInput((9, 9, 32)), cl.GroupedConvolution2d(7, 1, "channel-wise", padding=3)]
+    plan = plans.prediction(Weights(lively_model(layers).graph, Recipe(), target), 16, "i8")
+    for operation in plan.builder.operations:
+        assert compile_object("kernel", operation.kernel.generate, target).startswith(b"\x7fELF")
+
+
+def test_a_pool_does_not_copy_a_costly_source_for_every_tap():
+    def instructions(size):
+        layers = [cl.ImageInput((size, size, 8)), *[cl.GELU()] * 14, cl.GlobalAveragePooling2d()]
+        plan = plans.prediction(Weights(lively_model(layers).graph, Recipe(), host()), 1, "i8")
+        with writing(host()) as function:
+            plan.builder.operations[-1].kernel.generate()
+        return function.text("kernel").count("\n")
+
+    assert instructions(7) < 2 * instructions(1)
+
+
 def test_a_kernel_that_would_call_the_c_library_is_refused():
     def generate():
         cell = FRAME.follow(0, "float", changing=True)

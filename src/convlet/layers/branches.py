@@ -1,7 +1,8 @@
 """Layers that join branches, which they name with `inputs=`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from convlet.errors import LayerError
 from convlet.layers.base import Layer
@@ -73,3 +74,7 @@ class Residual(Layer):
             self._set(key, (branch,) if isinstance(branch, Layer) else tuple(branch))
         if not self.layers:
             raise self._refusal("layers", "at least one layer")
+
+    def frozen(self) -> Self:
+        layers, shortcut = ([each.frozen() for each in branch] for branch in (self.layers, self.shortcut))
+        return replace(self, layers=layers, shortcut=shortcut)

@@ -53,9 +53,14 @@ class ImageInput(Layer):
             self._check_sizes("crop", (4,), "(top, left, height, width)", least=0)
             if 0 in self.crop[2:]:
                 raise self._refusal("crop", "(top, left, height, width) with a height and width above 0")
-        for role in _NEUTRAL:
-            if getattr(self, role) is not None:
-                self._check_statistic(role)
+        given = [role for role in _NEUTRAL if getattr(self, role) is not None]
+        for role in given:
+            self._check_statistic(role)
+        for role in given:  # only now, since any of them may have settled the dimension
+            if getattr(self, role).size == 1:
+                self._set(role, np.broadcast_to(getattr(self, role).reshape(()), self.statistics_shape))
+        if given == ["min", "max"] and self.min.shape == self.max.shape and (self.min > self.max).any():
+            raise LayerError("ImageInput: min is above max, which would invert the images. Swap them.")
 
     def _check_statistic(self, role: str) -> None:
         if role not in self.statistics:
@@ -67,9 +72,7 @@ class ImageInput(Layer):
         given = getattr(self, role)
         if role == "standard_deviation" and (given <= 0).any():
             raise self._refusal(role, "above 0")
-        if given.size == 1:
-            self._set(role, np.broadcast_to(given.reshape(()), self.statistics_shape))
-        elif given.size > self.shape.channels and self.normalization_dimension == "auto":
+        if given.size > self.shape.channels and self.normalization_dimension == "auto":
             self._set("normalization_dimension", "element")
 
     @property

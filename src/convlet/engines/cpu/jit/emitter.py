@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from convlet.engines.cpu.jit.target import Target
 
+LARGEST_FRAME = 2**17  # bytes of stack that a function may take: see `machine.commit_stack`
+
 
 class Operand(NamedTuple):
     text: str
@@ -61,7 +63,7 @@ class Function:
         self._scopes[-1].lines.extend(lines)
 
     def reserve(self, kind: str) -> Operand:
-        """Room on the stack. Frames must stay small, or Windows wants a probe routine for them."""
+        """Room on the stack."""
         result = Operand(self.fresh())
         self._stack.append(f"{result.text} = alloca {kind}")
         return result
@@ -82,6 +84,7 @@ class Function:
         (body,) = self._scopes
         # no-builtins: a loop that clears memory must not become a call to memset.
         attributes = f'nounwind "no-builtins" "min-legal-vector-width"="{32 * self.target.lanes}"'
+        attributes += f' "stack-probe-size"="{LARGEST_FRAME}"'
         opening = f"define void @{name}(ptr %frame) {attributes} {{"
         return "\n".join([*self._declarations, opening, *self._stack, *body.lines, "ret void", "}"])
 

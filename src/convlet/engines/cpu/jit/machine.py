@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convlet.engines.cpu.jit.emitter import current
-from convlet.engines.cpu.jit.indices import Condition, Index, Int, named, operand
+from convlet.engines.cpu.jit.emitter import LARGEST_FRAME, current
+from convlet.engines.cpu.jit.indices import Condition, Index, Int, loop, named, operand
 from convlet.engines.cpu.jit.pointers import Pointer
+
+_PAGE = 4096
 
 
 def atomic_load(cell: Pointer) -> Index:
@@ -50,6 +52,19 @@ def pause() -> None:
 def clock() -> Index:
     """Ticks at a steady rate, which differs between machines."""
     return _read("readcyclecounter" if current().target.is_x86 else "readsteadycounter")
+
+
+def commit_stack() -> None:
+    """Make room for the largest frame, on behalf of every kernel that this thread goes on to call.
+
+    Windows grows a stack only as its pages are touched in order. A kernel that spills more than a page
+    of vectors would otherwise have to call a library routine to do that.
+    """
+    if "windows" in current().target.triple:
+        current().declare("ptr @llvm.stacksave.p0()")
+        top = Pointer(current().here("call ptr @llvm.stacksave.p0()"), "i8")
+        for page in loop(LARGEST_FRAME // _PAGE + 2):
+            atomic_load(top + page * -_PAGE)
 
 
 @contextmanager

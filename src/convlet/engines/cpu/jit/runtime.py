@@ -113,6 +113,7 @@ def lead() -> None:
     """Run the Job in the frame."""
     job, team = read_row(Job, FRAME), FRAME.follow(0, changing=True)
     boundaries = FRAME.follow(Job._fields.index("boundaries"))
+    machine.commit_stack()
     with machine.denormals_flushed():
         for step in loop(ceiling(job.images, job.batch)):
             first_ticket = atomic_load(team + Team.LIMIT)
@@ -139,6 +140,7 @@ def follow() -> None:
         waiting = atomic_load(team + Team.LIMIT) - atomic_load(team + Team.NEXT)
         return less(choose(less(0, atomic_load(team + Team.STOP)), 1, waiting), 1)
 
+    machine.commit_stack()
     with machine.denormals_flushed():
         for _ in while_(lambda: less(atomic_load(team + Team.STOP), 1)):
             _wait(team, thread, idle)

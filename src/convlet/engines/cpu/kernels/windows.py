@@ -14,10 +14,12 @@ from convlet.layers.geometry import Shape, Slide, Window
 
 MOST_UNROLLED_TAPS = 7  # along one axis
 MOST_UNROLLED_STRIDE = 4
+_MOST_UNROLLED_COST = 100  # beyond this a loop costs nothing that shows, and compiles far sooner
 
 
-def _taps(count: int) -> Iterator[Int]:
-    return iter(range(count)) if count <= MOST_UNROLLED_TAPS else loop(count)
+def _taps(count: int, cost_of_each: int = 1) -> Iterator[Int]:
+    short = count <= MOST_UNROLLED_TAPS and count * cost_of_each <= _MOST_UNROLLED_COST
+    return iter(range(count)) if short else loop(count)
 
 
 def _source_place(slide: Slide, output: Int, tap: Int) -> Int:
@@ -83,9 +85,9 @@ class WindowSum(Windowed):
     def value(self, at: At) -> Vector:
         total = Variable(constant(-0.0, at.lanes))
         height, width = self.window.size
-        for row in _taps(height):
+        for row in _taps(height, width * self.source.cost):
             line = Variable(constant(-0.0, at.lanes))  # short sums round less, and overlap in time
-            for column in _taps(width):
+            for column in _taps(width, self.source.cost):
                 value = self._cell(at, row, column)
                 line.add(_weighted(value, self.weights, row * width + column, at, self.shape.channels))
             total.add(line.get())
@@ -101,8 +103,8 @@ class WindowMax(Windowed):
     def value(self, at: At) -> Vector:
         best, winner = Variable(constant(-inf, at.lanes)), Variable(whole(0, at.lanes))
         height, width = self.window.size
-        for column in _taps(width):
-            for row in _taps(height):
+        for column in _taps(width, height * self.source.cost):
+            for row in _taps(height, self.source.cost):
                 leader, value = best.get(), self._cell(at, row, column)
                 winner.set(where(value > leader, whole(row * width + column, at.lanes), winner.get()))
                 best.set(where(leader > value, leader, value))

@@ -5,9 +5,9 @@ while they are in its cache. Operations on the whole batch gather between the ch
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from convlet.engines.cpu.kernels.base import Kernel, count_of, round_up
+from convlet.engines.cpu.kernels.base import Buffer, count_of, round_up
 from convlet.engines.cpu.planner.builder import Operation
 
 _MOST_GROUPS = 64
@@ -24,20 +24,37 @@ class Stage:
     chained: bool
 
 
+@dataclass
+class _Queue:
+    """Operations that wait for a stage. Their buffers are pooled, as there may be thousands of them."""
+
+    operations: list[Operation] = field(default_factory=list)
+    reads: set[Buffer] = field(default_factory=set)
+    writes: set[Buffer] = field(default_factory=set)
+
+    def add(self, operation: Operation) -> None:
+        self.operations.append(operation)
+        self.reads |= operation.kernel.reads
+        self.writes |= operation.kernel.writes
+
+    def precedes(self, later: Operation) -> bool:
+        """Whether it reads what these write, or writes what they read."""
+        return not (later.kernel.reads.isdisjoint(self.writes) and later.kernel.writes.isdisjoint(self.reads))
+
+
 def schedule(operations: Sequence[Operation], batch: int, threads: int) -> list[Stage]:
     stages: list[Stage] = []
-    before: list[Operation] = []
-    chain: list[Operation] = []
-    after: list[Operation] = []
+    before, chain, after = _Queue(), _Queue(), _Queue()
     for operation in operations:
         if operation.together:
-            (after if _needs(operation, chain + after) else before).append(operation)
+            (after if chain.precedes(operation) or after.precedes(operation) else before).add(operation)
             continue
-        if _needs(operation, after):
-            stages += [*_gathered(before, batch), *_chained(chain, batch, threads)]
-            before, chain, after = after, [], []
-        chain.append(operation)
-    return [*stages, *_gathered(before, batch), *_chained(chain, batch, threads), *_gathered(after, batch)]
+        if after.precedes(operation):
+            stages += [*_gathered(before, batch), *_chained(chain.operations, batch, threads)]
+            before, chain, after = after, _Queue(), _Queue()
+        chain.add(operation)
+    stages += [*_gathered(before, batch), *_chained(chain.operations, batch, threads)]
+    return [*stages, *_gathered(after, batch)]
 
 
 def is_brief(operations: Sequence[Operation], images: int) -> bool:
@@ -50,23 +67,15 @@ def is_brief(operations: Sequence[Operation], images: int) -> bool:
     return images * sum(map(cycles, operations)) < _WORTH_SHARING
 
 
-def _needs(operation: Operation, earlier: list[Operation]) -> bool:
-    return any(_follows(operation.kernel, each.kernel) for each in earlier)
-
-
-def _follows(later: Kernel, earlier: Kernel) -> bool:
-    return not (later.reads.isdisjoint(earlier.writes) and later.writes.isdisjoint(earlier.reads))
-
-
-def _gathered(operations: list[Operation], batch: int) -> Iterator[Stage]:
+def _gathered(queue: _Queue, batch: int) -> Iterator[Stage]:
     """Each operation goes in the first stage after those that it needs."""
-    levels: list[list[Operation]] = []
-    for operation in operations:
-        level = max((number + 1 for number, each in enumerate(levels) if _needs(operation, each)), default=0)
+    levels: list[_Queue] = []
+    for operation in queue.operations:
+        level = max((number + 1 for number, each in enumerate(levels) if each.precedes(operation)), default=0)
         if level == len(levels):
-            levels.append([])
-        levels[level].append(operation)
-    return (Stage(level, batch, batch, chained=False) for level in levels)
+            levels.append(_Queue())
+        levels[level].add(operation)
+    return (Stage(level.operations, batch, batch, chained=False) for level in levels)
 
 
 def _chained(chain: list[Operation], batch: int, threads: int) -> Iterator[Stage]:

@@ -3,6 +3,7 @@
     pip install torch jax optax tensorflow-cpu onnx onnxruntime openvino
     python benchmarks/speed.py train digits deep_mnist cifar_vgg resnet18 mobilenetv2 drawn1 drawn2
     python benchmarks/speed.py predict digits:256 resnet18:32 resnet18:1
+    python benchmarks/speed.py train digits deep_mnist cifar_vgg resnet18 --gpu float32
 
 Each contender has a process of its own, and all wait while one is timed. A ratio is the fastest
 peer's median over Convlet's. Peers that are not installed are left out, and named.
@@ -27,6 +28,11 @@ PEERS = {
     "train": [*(f"pytorch {mode}" for mode in _PYTORCH), "jax", "tensorflow graph", "tensorflow XLA"],
     "predict": ["onnx_runtime", "openvino", "pytorch channels-last", "pytorch compiled channels-last"],
 }
+GPU_PEERS = [
+    f"pytorch {mode}{layout}"
+    for mode in ("eager", "compiled", "compiled reduce-overhead", "compiled max-autotune")
+    for layout in ("", " channels-last")
+]
 # Left alone, glibc hands large blocks back to the system after every step, which slows the peers a lot.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_THRESHOLD_": str(2**34)}
 
@@ -88,14 +94,15 @@ def race(job, work, names, settings):
 
 def report(job, work, results):
     medians = {name: statistics.median(result["seconds"]) for name, result in results.items()}
+    width, own = max(32, *(len(name) + 1 for name in results)), next(iter(medians.values()))
     print(f"\n{job} {work}")
     for name, result in results.items():
         low, middle, high = (
             1000 * each for each in (min(result["seconds"]), medians[name], max(result["seconds"]))
         )
-        print(f"  {name:32}{middle:10.4g} ms  ({low:.4g} to {high:.4g}) {result['megabytes']:8.0f} MB")
+        print(f"  {name:{width}}{middle:10.4g} ms  ({low:.4g} to {high:.4g}) {result['megabytes']:8.0f} MB")
     peers = {name: median for name, median in medians.items() if not name.startswith("convlet")}
-    ratio = min(peers.values(), default=float("nan")) / medians["convlet"]
+    ratio = min(peers.values(), default=float("nan")) / own
     print(f"  {ratio:.2f}x the fastest peer", flush=True)
     return ratio
 
@@ -105,6 +112,7 @@ def main():
     parser.add_argument("job", choices=PEERS)
     parser.add_argument("workloads", nargs="+", metavar="NETWORK[:BATCH]")
     parser.add_argument("--peers", nargs="*", help='by default all; "convlet augmented" can be one too')
+    parser.add_argument("--gpu", choices=["float32", "bfloat16"], help="train on a GPU, at this precision")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
     parser.add_argument("--threads", type=int, default=usable_cores())
@@ -114,7 +122,12 @@ def main():
     parser.add_argument("--json", type=argparse.FileType("a"), help="append each race to this file")
     settings = parser.parse_args()
     os.environ.update({"TF_CPP_MIN_LOG_LEVEL": "3"} | ({} if settings.plain_malloc else KEEP_MEMORY))
-    names = ["convlet", *(PEERS[settings.job] if settings.peers is None else settings.peers)]
+    if settings.gpu and settings.job != "train":
+        parser.error("only training runs on a GPU")
+    peers = GPU_PEERS if settings.gpu else PEERS[settings.job]
+    names = ["convlet", *(peers if settings.peers is None else settings.peers)]
+    if settings.gpu:
+        names = [f"{name} gpu {settings.gpu}" for name in names]
     ratios = []
     for work in settings.workloads:
         results = race(settings.job, work, names, settings)

@@ -7,11 +7,12 @@ steps and returns the seconds of one. Peers get one batch, already normalized an
 import time
 
 
-def timer(step):
+def timer(step, wait=lambda: None):
     def seconds_each(count):
         start = time.perf_counter()
         for _ in range(count):
             step()
+        wait()
         return (time.perf_counter() - start) / count
 
     return seconds_each

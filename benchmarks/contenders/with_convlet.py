@@ -6,7 +6,7 @@ import convlet as cl
 from contenders import timer
 
 
-def _train(work, threads, iterations, **more):
+def _train(work, threads, iterations, execution_environment="cpu", **more):
     options = cl.TrainingOptions(
         work.solver,
         initial_learn_rate=RATE,
@@ -15,6 +15,7 @@ def _train(work, threads, iterations, **more):
         max_iterations=iterations,
         threads=threads,
         verbose=False,
+        execution_environment=execution_environment,
         **more,
     )
     return cl.train_network(work.examples(max(2 * work.batch, CLASSES)), work.layers, options)
@@ -22,10 +23,13 @@ def _train(work, threads, iterations, **more):
 
 def training(work, mode, threads):
     more = {}
-    if mode == "augmented":
+    if "augmented" in mode:
         more["augmenter"] = cl.ImageAugmenter(
             rand_rotation=(-10, 10), rand_x_translation=(-2, 2), rand_contrast=(0.8, 1.2)
         )
+
+    if "gpu" in mode:
+        return _on_gpu(work, threads, precision=mode.split()[-1], **more)
 
     def seconds_each(count):
         """From the end of the first iteration to the end of the last."""
@@ -37,6 +41,16 @@ def training(work, mode, threads):
 
         _train(work, threads, count + 1, output_fcn=note, **more)
         return (times[-1] - times[0]) / count
+
+    return seconds_each
+
+
+def _on_gpu(work, threads, **more):
+    def seconds_each(count):
+        """A long run less a short one. An output_fcn would make the host wait for the GPU at every step."""
+        count = max(count, 200)
+        short, long = (_train(work, threads, 1 + extra, "gpu", **more).history for extra in (0, count))
+        return (long.elapsed_seconds - short.elapsed_seconds) / count
 
     return seconds_each
 

@@ -6,6 +6,7 @@ from workloads import MOMENTUM, RATE
 
 import convlet as cl
 from contenders import timer
+from convlet.engines.devices import choose_device
 from convlet.layers.weighted import Convolution
 
 
@@ -70,7 +71,10 @@ def _network_and_batch(work, mode, threads):
 
 
 def training(work, mode, threads):
-    model, images, labels = _network_and_batch(work, mode, threads)
+    device = torch.device(choose_device("gpu") if "gpu" in mode else "cpu")
+    model, images, labels = (each.to(device) for each in _network_and_batch(work, mode, threads))
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # for equal precision
     if work.solver == "adam":
         solver = torch.optim.Adam(model.parameters(), RATE, fused=True)
     else:
@@ -79,14 +83,17 @@ def training(work, mode, threads):
     def loss(images, labels):
         return nn.functional.cross_entropy(model(images), labels)
 
-    forward = torch.compile(loss) if "compiled" in mode else loss
+    if "bfloat16" in mode:
+        loss = torch.autocast(device.type, torch.bfloat16)(loss)
+    effort = next((word for word in ("reduce-overhead", "max-autotune") if word in mode), None)
+    forward = torch.compile(loss, mode=effort) if "compiled" in mode else loss
 
     def step():
         solver.zero_grad()
         forward(images, labels).backward()
         solver.step()
 
-    return timer(step)
+    return timer(step, wait=torch.get_device_module(device).synchronize)
 
 
 def prediction(work, mode, threads):

@@ -26,6 +26,14 @@ def no_windows():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def auto_means_cpu():
+    """Many tests compare bit for bit, which only the CPU promises. Those for a GPU ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("convlet.engines.devices._may_have_gpu", lambda: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of public data sets that CONVLET_TEST_DATA names."""

@@ -11,4 +11,7 @@ def device(request, monkeypatch):
     """A device of PyTorch's, which training then uses too."""
     name = "cpu" if request.param == "cpu" else "cuda" if torch.cuda.is_available() else "mps"
     monkeypatch.setenv("CONVLET_TORCH_DEVICE", name)
-    return name
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on arrays this small, more threads only wait for each other
+    yield name
+    torch.set_num_threads(threads)

@@ -16,6 +16,7 @@ from convlet.cli.output import Json, print_json
 from convlet.data import as_datastore
 from convlet.data.matlab import is_mat
 from convlet.data.wording import printable
+from convlet.engines.team import leads
 from convlet.formats import pretrained
 from convlet.formats.native import check_writable
 from convlet.graph import Graph
@@ -107,6 +108,8 @@ def train(
         snapshot = output.with_suffix(".last-good.safetensors")  # beside a good model, never over it
         problem.network.save(snapshot)
         raise cl.TrainingError(f"{problem} It is saved as {snapshot}.") from None
+    if not leads():
+        return _status(net)
     net.save(output)
     if choice is not None:
         choice.save_held_out(output.with_suffix(f".{automatic.HELD_OUT}"))

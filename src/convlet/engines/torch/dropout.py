@@ -44,4 +44,4 @@ def _scrambled(bits: Tensor) -> Tensor:
 
 def _shifted(bits: Tensor, count: int) -> Tensor:
     """To the right, with zeros coming in. PyTorch's int32 would repeat its sign."""
-    return (bits >> count) & (2 ** (32 - count) - 1)
+    return (bits >> count) & ((1 << 32 - count) - 1)

@@ -1,6 +1,7 @@
 """A team on torch.distributed: NCCL between GPUs, and Gloo for all else."""
 
 import atexit
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import distributed
+from torch.distributed.rendezvous import rendezvous
 
 from convlet.engines.team import Team, Value, processes_here
 from convlet.errors import EngineError
@@ -19,8 +21,7 @@ class TorchTeam(Team):
     def __init__(self) -> None:
         with _in_touch():
             if not distributed.is_initialized():
-                distributed.init_process_group("gloo")
-                atexit.register(_leave)
+                _meet()
             self._group = distributed.new_group(backend="gloo")
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
@@ -45,6 +46,18 @@ class TorchTeam(Team):
         """None where NCCL is missing, as on Windows, or where processes share a GPU, which it refuses."""
         able = distributed.is_nccl_available() and processes_here() <= torch.cuda.device_count()
         return distributed.new_group(backend="nccl") if all(self.gather(able)) else None
+
+
+def _meet() -> None:
+    """torchrun's store outlives a restart, and Gloo would dial the dead addresses that it still holds."""
+    store, rank, size = next(rendezvous("env://"))
+    if size == processes_here():
+        attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+    else:  # machines count their restarts differently
+        attempt = store.add(f"convlet/starts/{rank}", 1)
+    fresh = distributed.PrefixStore(f"convlet/{attempt}", store)  # type: ignore[attr-defined]
+    distributed.init_process_group("gloo", store=fresh, rank=rank, world_size=size)
+    atexit.register(_leave)
 
 
 def _leave() -> None:

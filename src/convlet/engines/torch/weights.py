@@ -39,7 +39,9 @@ class Weights:
     def views(self, vector: Tensor) -> dict[str, Tensor]:
         """The arrays in a vector like `values`, with PyTorch's axes. Filters have their channels last."""
         views = {}
-        for (key, parameter), piece in zip(self.learning.items(), vector.split(self._sizes), strict=False):
+        for (key, parameter), piece in zip(
+            self.learning.items(), vector.split_with_sizes(self._sizes), strict=True
+        ):
             if len(parameter.shape) == 4:
                 views[key] = piece.view(parameter.shape[3], *parameter.shape[:3]).permute(0, 3, 1, 2)
             else:
@@ -86,7 +88,7 @@ class Weights:
             return gradient
         if method == "absolute-value":
             return gradient.clamp_(-threshold, threshold)
-        for part in gradient.split(self._sizes) if method == "l2norm" else [gradient]:
+        for part in gradient.split_with_sizes(self._sizes) if method == "l2norm" else [gradient]:
             norm = torch.linalg.vector_norm(part, dtype=hardware.widest_float(self.device))
             part.mul_((threshold / norm).clamp(max=1))
         return gradient

@@ -13,6 +13,7 @@ from convlet import surgery
 from convlet.analysis.evaluation import as_responses
 from convlet.analysis.tables import write_csv
 from convlet.data import ImageDatastore, as_datastore, check_for_training
+from convlet.engines.team import leads
 from convlet.errors import ModelFileError
 from convlet.files import cache_folder, replacing
 from convlet.formats.pretrained import pretrained_model
@@ -41,7 +42,7 @@ class Choice:
 
     def save_held_out(self, path: Path | None = None) -> None:
         """Write the held-out files and their labels as a table: by default to run_dir, or else the cache."""
-        if self.held_out is None or self.held_out.files is None:
+        if self.held_out is None or self.held_out.files is None or not leads():
             return
         labels = self.held_out.require_labels().reshape(len(self.held_out), -1).tolist()
         headings = ["label"] if len(labels[0]) == 1 else [f"label {n + 1}" for n in range(len(labels[0]))]

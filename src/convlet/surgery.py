@@ -54,7 +54,7 @@ def with_frozen(model: Model, freeze: Freeze) -> Model:
 def with_classes(model: Model, classes: NDArray[Any], freeze: Freeze = True) -> Model:
     """A classifier for these classes. One that the model had keeps its weights, and the others start at 0."""
     after, old = _last_features(model.graph)
-    dense = FullyConnected(len(classes), weights_initializer="zeros", name=old and old.name)
+    dense = FullyConnected(len(classes), weights_initializer="zeros", name=old.name if old else None)
     ending = [
         replace(node.layer, inputs=()) for node in model.graph.nodes if isinstance(node.layer, _ENDINGS)
     ]

@@ -42,7 +42,7 @@ def comparable(folder):
     images = cl.ImageDatastore(folder / "images", read_fcn=read)
     frozen = [PLAIN[0], PLAIN[1].frozen(), *PLAIN[2:]]
     networks = {
-        "cpu": train(images, PLAIN, **OPTIONS, verbose=True, execution_environment="cpu"),
+        "cpu": train(images, DROPPING, **OPTIONS, verbose=True, execution_environment="cpu"),
         "pytorch": on_pytorch(images, DROPPING, **OPTIONS),
         "frozen": train(images, frozen, execution_environment="cpu"),
     }

@@ -184,8 +184,8 @@ class CpuEngine:
         routine = self._routine(plans.training, batch, kind, bool(arrays))
         if self._recipe.augmenter:
             arrays["changes"] = drawn_changes(self._recipe, self._input_shape, batches, iteration)
-        # Dropout is keyed on this and on an image's place in the share, so each process needs its own.
-        routine.program.bind(routine.plan.builder.first_iteration, iteration + (self._team.rank << 24))
+        routine.program.bind(routine.plan.builder.first_iteration, iteration)
+        routine.program.bind(routine.plan.builder.first_image, own.start)
         routine.run(
             self._loaded,
             order.size,

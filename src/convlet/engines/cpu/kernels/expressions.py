@@ -104,6 +104,7 @@ class Dropped(Expression):
     probability: float
     key: Setting  # of the seed and the layer
     first_iteration: Setting
+    first_image: Setting
 
     @property
     def operands(self) -> tuple[Expression, ...]:
@@ -111,7 +112,7 @@ class Dropped(Expression):
 
     def value(self, at: At) -> Vector:
         iteration = _scrambled(whole(self.key.index) + whole(self.first_iteration.index + at.work.step))
-        image = _scrambled(iteration ^ whole(at.work.first + at.image))
+        image = _scrambled(iteration ^ whole(self.first_image.index + at.work.first + at.image))
         element = counting((at.y * self.shape.width + at.x) * self.shape.channels + at.channel, at.lanes)
         kept = _scrambled(element * 0x61C88647 + image) >> 8 >= round(self.probability * 2**24)
         return where(kept, self.source.value(at) * (1 / (1 - self.probability)), 0.0)

@@ -58,6 +58,7 @@ class Builder:
         self.algorithms: dict[str, dict[str, None]] = {}
         self.learning: set[str] = set()  # the layers whose outputs need a gradient
         self.first_iteration = Setting()
+        self.first_image = Setting()  # of this process's share of the batch
         self.layer = ""
         self.descent: Descent | None = None  # set where a kernel may update weights along with their gradient
         self.updated: set[Packed] = set()  # by such kernels

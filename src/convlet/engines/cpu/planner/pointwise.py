@@ -40,7 +40,7 @@ def dropout(builder: Builder, node: Node, source: Expression) -> Flow:
     def dropped(value: Expression) -> Expression:
         if builder.mode is not Mode.LEARN or not probability:
             return value
-        return Dropped(node.shape, value, probability, key, builder.first_iteration)
+        return Dropped(node.shape, value, probability, key, builder.first_iteration, builder.first_image)
 
     return Flow(dropped(source), lambda gradient: [dropped(gradient)])
 

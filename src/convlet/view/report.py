@@ -76,7 +76,9 @@ def _contents(evaluation: Evaluation | RegressionEvaluation) -> dict[str, Any]:
 def _mix_ups(evaluation: Evaluation) -> list[tuple[Any, Any, int, float]]:
     """The largest cells off the diagonal, where the chart is too large to take in at a glance."""
     matrix, classes = evaluation.confusion_matrix, evaluation.classes
-    cells = np.argwhere(matrix * ~np.eye(len(matrix), dtype=bool)) if len(classes) > _AT_A_GLANCE else []
+    if len(classes) <= _AT_A_GLANCE:
+        return []
+    cells = np.argwhere(matrix * ~np.eye(len(matrix), dtype=bool)).tolist()
     return [
         (classes[row], classes[column], matrix[row, column], matrix[row, column] / matrix[row].sum())
         for row, column in sorted(cells, key=lambda cell: -matrix[*cell])[:_MIX_UPS]

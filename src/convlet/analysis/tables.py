@@ -5,11 +5,14 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from convlet.data.wording import printable, some
 from convlet.errors import DataError
 from convlet.files import replacing
+
+if TYPE_CHECKING:
+    from convlet.data import ImageDatastore
 
 _FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)(\s*[=+@-]|[\t\r])")
 
@@ -31,6 +34,16 @@ def aligned(rows: Iterable[Sequence[object]], left: int = 1) -> str:
         return text + padding if position < left else padding + text
 
     return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
+
+
+def listing(images: "ImageDatastore") -> list[list[Any]]:
+    """A header, then each file with its labels and group, as `ImageDatastore.from_table` reads them."""
+    labels = images.require_labels().reshape(len(images), -1).T.tolist()
+    headings = ["label"] if len(labels) == 1 else [f"label {n + 1}" for n in range(len(labels))]
+    columns = {"file": images.files, **dict(zip(headings, labels, strict=True))}
+    if images.groups is not None:
+        columns["group"] = images.groups.tolist()
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from convlet.cli.experiments import check, compare, cross_validate, threshold
+from convlet.cli.experiments import check, compare, cross_validate, split, threshold
 from convlet.cli.matlab import convert
 from convlet.cli.pages import explore, watch
 from convlet.cli.results import classify, evaluate, export, profile, summary
@@ -24,6 +24,7 @@ app = App(
 _COMMANDS: list[Callable[..., int | None]] = [
     demo,
     check,
+    split,
     train,
     classify,
     evaluate,

@@ -1,4 +1,4 @@
-"""The commands that check data, choose a threshold, and weigh networks against each other."""
+"""The commands that check and split data, choose a threshold, and weigh networks against each other."""
 
 from dataclasses import asdict
 from functools import partial
@@ -8,20 +8,21 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import convlet as cl
+from convlet.analysis.tables import aligned, listing, save_csv
 from convlet.cli import sources
 from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Csv, Json, print_json, print_results
+from convlet.cli.reading import ReadingFlags, open_data
 from convlet.cli.results import LabelledData, ModelPath, Threads, held_out_part
 from convlet.cli.training import Output, fitted_size
-from convlet.data import as_datastore
-from convlet.data.wording import printable
+from convlet.data.wording import counted, printable, some
 from convlet.experiments import Start
 from convlet.formats import pretrained
 from convlet.formats.native import check_writable
 from convlet.training.progress import say
 
 
-def check(data: Path, /, *, json: Json = False) -> int:
+def check(data: Path, /, *, json: Json = False, reading: ReadingFlags = None) -> int:
     """Decode every image, and report classes, sizes, depths, unreadable files, duplicates and conflicts.
 
     Parameters
@@ -29,12 +30,57 @@ def check(data: Path, /, *, json: Json = False) -> int:
     data
         A folder, a zip or a CSV table.
     """
-    findings = as_datastore(data, regression=None).check()
+    findings = open_data(data, reading).check()
     if json:
         print_json(findings.figures())
     else:
         print(findings)
     return 0 if findings.ok else 1
+
+
+def split(
+    data: LabelledData,
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    test: float = 0.2,
+    validation: float = 0,
+    seed: int = 0,
+    reading: ReadingFlags = None,
+) -> None:
+    """Write a table that sets test images aside, in whole groups. Other commands take its right part.
+
+    Parameters
+    ----------
+    output
+        A new file, such as parts.csv.
+    test
+        The share of each class to test on.
+    validation
+        The share of each class to validate on.
+    """
+    if output.suffix.lower() != ".csv" or output.exists():  # it could be the user's own table
+        raise cl.OptionError(f"Cannot write {output}. Name a new file that ends in .csv.")
+    shares = {"train": 1 - test - validation, "validation": validation, "test": test}
+    if not (0 < shares["train"] < 1 and min(test, validation) >= 0):
+        raise cl.OptionError("--test and --validation are shares, such as 0.2, that add up to less than 1.")
+    images, names = open_data(data, reading), [name for name, share in shares.items() if share]
+    if images.files is None:
+        raise cl.DataError(f"{data} holds arrays, which a table cannot list. Use split_each_label in Python.")
+    if len(images.parts) > 1:
+        raise cl.DataError(f"{data} is already divided into {some(images.parts)}. Use it as it is.")
+    parts = dict(zip(names, images.split_each_label(*map(shares.__getitem__, names), seed=seed), strict=True))
+    if empty := [name for name, part in parts.items() if not len(part)]:
+        raise cl.DataError(f"There are too few separate images or groups for a {empty[0]} part. Give it more.")
+    rows = [[*row, name] for name, part in parts.items() for row in listing(part)[1:]]
+    save_csv(output, [[*listing(images[:1])[0], "part"], *rows])
+    print(aligned([[name, _size(part)] for name, part in parts.items()], left=2))
+    print(printable(f"Saved {output}."))
+
+
+def _size(images: cl.ImageDatastore) -> str:
+    groups = "" if images.groups is None else f" in {counted(len(set(images.groups.tolist())), 'group')}"
+    return counted(len(images), "image") + groups
 
 
 def cross_validate(
@@ -48,6 +94,7 @@ def cross_validate(
     input_size: sources.Size | None = None,
     json: Json = False,
     csv: Csv = False,
+    reading: ReadingFlags = None,
     flags: Annotated[Flags | None, Parameter(name="*")] = None,
 ) -> None:
     """Score every image with networks that were trained without it, or the rest of its group.
@@ -59,7 +106,7 @@ def cross_validate(
     input_size
         HEIGHT WIDTH CHANNELS, for a built-in network.
     """
-    given, images = given_flags(flags), as_datastore(data, regression=None)
+    given, images = given_flags(flags), open_data(data, reading)
     if "train" in images.parts:
         say("Using the train part alone.")
         images = images.parts["train"]
@@ -85,10 +132,12 @@ def compare(
     json: Json = False,
     csv: Csv = False,
     threads: Threads = None,
+    reading: ReadingFlags = None,
 ) -> None:
     """Print the difference between two models on the same images, and the answers that changed."""
     first, second = (cl.load(path, threads=threads) for path in (old, new))
-    print_results(cl.compare(first, second, held_out_part(data, second, "test", "validation")), json, csv)
+    images = held_out_part(data, reading, second, "test", "validation")
+    print_results(cl.compare(first, second, images), json, csv)
 
 
 def threshold(
@@ -101,6 +150,7 @@ def threshold(
     output: Annotated[Path, Output],
     json: Json = False,
     threads: Threads = None,
+    reading: ReadingFlags = None,
 ) -> None:
     """Save a model that finds a given share of one class, with the fewest false rejects.
 
@@ -113,7 +163,8 @@ def threshold(
     """
     check_writable(output)
     net = cl.load(model, threads=threads)
-    net = net.with_threshold(held_out_part(data, net, "validation"), positive=positive, recall=recall)
+    images = held_out_part(data, reading, net, "validation")
+    net = net.with_threshold(images, positive=positive, recall=recall)
     net.save(output)
     assert net.threshold is not None
     if json:

@@ -13,7 +13,7 @@ from convlet.analysis.handwriting import as_digits
 from convlet.analysis.tables import aligned, listed
 from convlet.cli import sources
 from convlet.cli.output import Csv, Json, print_csv, print_json, print_results
-from convlet.data import as_datastore
+from convlet.cli.reading import Pages, ReadingFlags, chosen_pages, open_data
 from convlet.data.wording import counted, printable, some
 from convlet.training.progress import say
 
@@ -38,6 +38,7 @@ def classify(
     /,
     *,
     digit: Digit = False,
+    pages: Pages = None,
     json: Json = False,
     csv: Csv = False,
     threads: Threads = None,
@@ -50,7 +51,8 @@ def classify(
         Image files, folders or zips.
     """
     net = cl.load(model, threads=threads)
-    rows = net.results(as_digits(files) if digit else files)
+    images = cl.ImageDatastore(files, pages=chosen_pages(pages)) if pages else files
+    rows = net.results(as_digits(images) if digit else images)
     responses = range(1, net.model.graph.output.shape.size + 1)
     columns = [f"response {n}" for n in responses] if net.classes is None else ["label", "confidence"]
     if json:
@@ -99,6 +101,7 @@ def evaluate(
     json: Json = False,
     csv: Csv = False,
     threads: Threads = None,
+    reading: ReadingFlags = None,
 ) -> None:
     """Print how well a model does on labelled images: on their test part, if they are divided."""
     if report:
@@ -106,16 +109,16 @@ def evaluate(
 
         checked_destination(report)
     net = cl.load(model, threads=threads)
-    evaluation = net.evaluate(held_out_part(data, net, "test", "validation"))
+    evaluation = net.evaluate(held_out_part(data, reading, net, "test", "validation"))
     print_results(evaluation, json, csv)
     if report:
         evaluation.report(report, title=f"{model.name} on {data.resolve().name}")
         say(f"Saved the report as {report}.")
 
 
-def held_out_part(data: Path, net: cl.Network, *choices: str) -> cl.ImageDatastore:
+def held_out_part(data: Path, reading: ReadingFlags, net: cl.Network, *choices: str) -> cl.ImageDatastore:
     """All the images or, if they are divided, the first of these parts that they have with labels."""
-    images = as_datastore(data, regression=net.model.graph.task == "regression")
+    images = open_data(data, reading, regression=net.model.graph.task == "regression")
     if len(parts := images.parts) < 2:
         return images
     for name in choices:

@@ -13,6 +13,7 @@ from convlet.analysis.evaluation import class_numbers
 from convlet.cli import matlab, sources
 from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Json, print_json
+from convlet.cli.reading import Reading, ReadingFlags, open_data
 from convlet.data import as_datastore
 from convlet.data.matlab import is_mat
 from convlet.data.wording import printable
@@ -61,6 +62,7 @@ def train(
     regression: bool | None = None,
     settings: matlab.Settings = None,
     json: Json = False,
+    reading: ReadingFlags = None,
     flags: Annotated[Flags | None, Parameter(name="*")] = None,
 ) -> int:
     """Train a network on labelled images, and save it.
@@ -81,7 +83,11 @@ def train(
     """
     check_writable(output)
     given, choice = given_flags(flags), None
-    images = as_datastore(data, regression=regression)
+    images = open_data(data, reading, regression)
+    if reading and reading.pages and "validation_data" in given:
+        given["validation_data"] = open_data(
+            Path(given["validation_data"]), Reading(pages=reading.pages), regression
+        )
     if settings and not matlab.is_script(network):
         raise cl.OptionError("--set is for a MATLAB script, given as --network. Leave it out.")
     if network is None or network.lower() in pretrained.NAMES:

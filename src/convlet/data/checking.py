@@ -26,6 +26,7 @@ class DataCheck:
     readable: NDArray[np.bool_]  # one for each image; `images[check.readable]` leaves out the others
     unreadable: dict[str, str]  # image -> reason
     class_counts: dict[Any, int]
+    group_counts: dict[Any, int]  # empty without groups
     sizes: dict[tuple[int, ...], int]  # (height, width, channels) -> count, the commonest first
     depths: dict[str, int]
     duplicates: list[list[str]]  # sets of images with the same pixels
@@ -46,6 +47,7 @@ class DataCheck:
             "ok": self.ok,
             "images": len(self.readable),
             "class_counts": self.class_counts,
+            "group_counts": self.group_counts,
             "sizes": {dimensions(size): count for size, count in self.sizes.items()},
             **listed,
         }
@@ -54,6 +56,7 @@ class DataCheck:
         lines = [counted(len(self.readable), "image")]
         tallies = {
             "Classes": self.class_counts,
+            "Groups": self.group_counts,
             "Sizes": self.figures()["sizes"],
             "Depths": self.depths,
         }
@@ -91,7 +94,12 @@ def imbalance(counts: Mapping[Any, int]) -> list[str]:
 
 
 def inspect(
-    source: Source, rows: Rows, labels: Labels | None, parts: Labels | None, class_counts: dict[Any, int]
+    source: Source,
+    rows: Rows,
+    labels: Labels | None,
+    groups: Labels | None,
+    parts: Labels | None,
+    class_counts: dict[Any, int],
 ) -> DataCheck:
     def describe(row: int) -> tuple[tuple[int, ...], str, int]:
         picture = source.picture(row)
@@ -124,6 +132,7 @@ def inspect(
         readable,
         unreadable,
         class_counts,
+        {} if groups is None else dict(Counter(groups.tolist())),
         dict(sizes.most_common()),
         dict(depths.most_common()),
         duplicates=list(map(named, sets)),

@@ -307,7 +307,7 @@ class ImageDatastore(Settings):
     def check(self) -> DataCheck:
         """Decode every image, and report classes, sizes, depths, unreadable files and duplicates."""
         counts = {} if self.classes is None else self.count_each_label()
-        return inspect(self.source, self.rows, self.labels, self._parts, counts)
+        return inspect(self.source, self.rows, self.labels, self.groups, self._parts, counts)
 
     def split_each_label(
         self, *parts: float, seed: int = 0, randomize: bool = True

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,12 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _FILE_HEADINGS = {"file", "filename", "filepath", "path", "image", "imagename", "imagefile", "imagepath"}
 _LABEL_HEADINGS = {"label", "class", "classname", "category", "target", "response"}
-_GROUP_HEADINGS = {stem + end for stem in ("group", "specimen", "patient", "subject") for end in ("", "id")}
+_ENDINGS = ("", "id", "no", "no.", "number", "name")
+_GROUP_HEADINGS = {stem + end for stem in ("group", "specimen", "patient", "subject") for end in _ENDINGS}
+# These may head the labels too, so they are groups only where the labels are elsewhere.
+_SOURCE_HEADINGS = {
+    stem + end for stem in ("animal", "mouse", "donor", "participant", "sample", "slide") for end in _ENDINGS
+}
 _REMARK_HEADINGS = {"note", "remark", "comment", "id", "index"}
 _MISSING = {"", "#n/a", "n/a", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -90,8 +96,10 @@ def read_table(
         label_columns = _label_columns(sheet, labels, (sheet.file_column, group_column, part_column))
         if not groups:
             group_column = sheet.guess(_GROUP_HEADINGS, "groups", label_columns)
+        if group_column is None:
+            group_column = sheet.guess(_SOURCE_HEADINGS, "groups", label_columns)
         columns = [_labels(sheet, column, len(label_columns) > 1 or regression) for column in label_columns]
-        return Table(
+        table = Table(
             files=[name.replace("\\", "/") for name in sheet.values(sheet.file_column)],
             lines=[row.line for row in sheet.rows],
             labels=list(zip(*columns, strict=True)) or None,
@@ -99,8 +107,20 @@ def read_table(
             groups=None if group_column is None else _one_spelling(sheet.values(group_column)),
             parts=None if part_column is None else list(map(part_name, sheet.values(part_column))),
         )
+        _refuse_divided_groups(table)
     except DataError as problem:
         raise DataError(f"Cannot use the table {path}. {problem}") from None
+    return table
+
+
+def _refuse_divided_groups(table: Table) -> None:
+    if table.groups is not None and table.parts is not None:
+        homes = Counter(group for group, _ in dict.fromkeys(zip(table.groups, table.parts, strict=True)))
+        if divided := [group for group, count in homes.items() if count > 1]:
+            raise DataError(
+                f"These groups lie in more than one part, which would flatter a test: {some(divided)}. "
+                "Put each in one part, or remove the column of parts and let Convlet split."
+            )
 
 
 def decoded(data: bytes) -> str | None:

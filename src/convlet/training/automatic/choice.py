@@ -11,7 +11,7 @@ import numpy as np
 
 from convlet import surgery
 from convlet.analysis.evaluation import as_responses
-from convlet.analysis.tables import write_csv
+from convlet.analysis.tables import listing, write_csv
 from convlet.data import ImageDatastore, as_datastore, check_for_training
 from convlet.engines.team import leads
 from convlet.errors import ModelFileError
@@ -44,10 +44,9 @@ class Choice:
         """Write the held-out files and their labels as a table: by default to run_dir, or else the cache."""
         if self.held_out is None or self.held_out.files is None or not leads():
             return
-        labels = self.held_out.require_labels().reshape(len(self.held_out), -1).tolist()
-        headings = ["label"] if len(labels[0]) == 1 else [f"label {n + 1}" for n in range(len(labels[0]))]
-        rows = [[file, *row] for file, row in zip(self.held_out.files, labels, strict=True)]
-        write_csv(table := io.StringIO(), [["file", *headings], *rows])
+        if not (path or self.options.run_dir or self.options.verbose):  # nobody would learn of the table
+            return
+        write_csv(table := io.StringIO(), listing(self.held_out))
         content = table.getvalue().encode(errors="surrogateescape")
         if path is None and self.options.run_dir is not None:
             path = Path(self.options.run_dir) / HELD_OUT
@@ -58,7 +57,8 @@ class Choice:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as draft:
                 draft.write_bytes(content)
-            say(f"The held-out files are listed in {path}")
+            if self.options.verbose:
+                say(f"The held-out files are listed in {path}")
         except OSError as problem:
             say(f"The held-out files cannot be listed in {path}: {problem.strerror}.")
 
@@ -71,14 +71,15 @@ def choose(
     images, validation = given_parts(_with_task(data))
     check_for_training(images, regression=images.classes is None)
     given = {"validation_data": validation, **given} if validation is not None else given
-    seed = settings.checked(given, images).seed
+    asked = settings.checked(given, images)
+    seed, tell = asked.seed, say if asked.verbose else lambda message: None
 
     survey = Survey.of(images)
     size, reason = survey.input_size(for_pretrained=backbone is not None)
     if input_size is not None:
         size, reason = input_size, "as asked"
     held_out, code = None, []
-    if "validation_data" not in given and (split := hold_out(images, seed)):
+    if "validation_data" not in given and (split := hold_out(images, seed, tell)):
         kept, images, held_out = split
         given = {**given, "validation_data": held_out}
         code.append(f"training_data, validation_data = images.split_each_label({kept}, seed={seed})")
@@ -86,7 +87,7 @@ def choose(
     labels = images.require_labels()
     outputs = labels.size // len(labels) if images.classes is None else len(images.classes)
     responses = as_responses(labels, outputs) if images.classes is None else None
-    say(f"The input is {ImageInput(size).shape}, {reason}.")
+    tell(f"The input is {ImageInput(size).shape}, {reason}.")
 
     start: list[Layer] | Model
     if base := _pretrained(backbone, size):

@@ -1,6 +1,7 @@
 """Which images are learned from, and which are held out."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from convlet.data import ImageDatastore
@@ -27,22 +28,24 @@ def given_parts(images: ImageDatastore) -> tuple[ImageDatastore, ImageDatastore 
     return parts["train"], parts.get("validation")
 
 
-def hold_out(images: ImageDatastore, seed: int) -> tuple[float, ImageDatastore, ImageDatastore] | None:
+def hold_out(
+    images: ImageDatastore, seed: int, tell: Callable[[str], None]
+) -> tuple[float, ImageDatastore, ImageDatastore] | None:
     """The share that is kept for training and the two parts, unless the images cannot spare any."""
     if len(images) < _FEWEST:
-        say(f"Nothing is held out, as there are only {counted(len(images), 'image')}.")
+        tell(f"Nothing is held out, as there are only {counted(len(images), 'image')}.")
         return None
     rarest = len(images) if images.classes is None else min(images.count_each_label().values())
     kept = round(1 - min(_SHARE, max(_ENOUGH / len(images), _ENOUGH_OF_A_CLASS / rarest, 0.01)), 2)
     with warnings.catch_warnings(action="ignore"):  # small classes are named below
         training, held_out = images.split_each_label(kept, seed=seed)
     if not 0 < len(held_out) <= _LARGEST_SHARE * len(images) or _lacking(training, images):
-        say("Nothing is held out, as there are too few separate images or groups to spare any.")
+        tell("Nothing is held out, as there are too few separate images or groups to spare any.")
         return None
     whole = "" if images.groups is None else ", in whole groups"
-    say(f"Holding out {len(held_out):,} of the {len(images):,} images for validation{whole}.")
+    tell(f"Holding out {len(held_out):,} of the {len(images):,} images for validation{whole}.")
     if lacking := _lacking(held_out, images):
-        say(f"None is of class {some(map(repr, lacking))}, which has too few separate images or groups.")
+        tell(f"None is of class {some(map(repr, lacking))}, which has too few separate images or groups.")
     return kept, training, held_out
 
 

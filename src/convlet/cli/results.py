@@ -51,8 +51,10 @@ def classify(
         Image files, folders or zips.
     """
     net = cl.load(model, threads=threads)
+    if digit and pages:
+        raise cl.OptionError("--digit is for photos, which have one page. Leave --pages out.")
     images = cl.ImageDatastore(files, pages=chosen_pages(pages)) if pages else files
-    rows = net.results(as_digits(images) if digit else images)
+    rows = net.results(as_digits(files) if digit else images)
     responses = range(1, net.model.graph.output.shape.size + 1)
     columns = [f"response {n}" for n in responses] if net.classes is None else ["label", "confidence"]
     if json:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet import surgery
+from convlet.analysis.appearance import blank_below, may_be_blank
 from convlet.analysis.decisions import check_target
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, as_responses, class_numbers
 from convlet.analysis.results import Result, Survey
@@ -98,17 +99,20 @@ class Network:
 
     def predict(self, data: Any) -> Floats:
         """N x K scores, in the order of `classes`, or N x R responses for regression."""
-        if self._is_ready(data):
-            return self._engine.predict(data.reshape(1, *self._input.input_size)).reshape(1, -1)
-        return self._scores(self._datastore(data))
+        return self._predict_ready(data) if self._is_ready(data) else self._scores(self._datastore(data))
 
     def classify(self, data: Any) -> NDArray[Any]:
-        """The label with the highest score for each image, unless a threshold decides. It gives no status."""
-        if self.threshold is not None:
-            survey = Survey(self._model)
-            return self._needed_classes.take(survey.decide(self._scores(self._datastore(data), survey)))
-        labels: NDArray[Any] = self._needed_classes.take(self.predict(data).argmax(axis=1))
-        return labels
+        """The label with the highest score for each image, unless a threshold decides.
+
+        A blank image is refused, as an unreadable one is. `results` gives both a row instead.
+        """
+        classes, channels = self._needed_classes, self._input.input_size[2]
+        is_plain = self.threshold is None and self._is_ready(data)
+        if is_plain and not may_be_blank(data, channels, self._blank_below):
+            labels: NDArray[Any] = classes.take(self._predict_ready(data).argmax(axis=1))
+            return labels
+        datastore, survey = self._datastore(data), Survey(self._model)
+        return survey.labels(datastore, self._scores(datastore, survey))
 
     def results(self, data: Any) -> list[Result]:
         """A row for each image, with a confidence and a status. An unreadable file stops nothing."""
@@ -266,6 +270,10 @@ class Network:
         shapes = {size, size[:2]} if size[2] == 1 else {size}
         return shapes | {(1, *shape) for shape in shapes}
 
+    @cached_property
+    def _blank_below(self) -> list[float]:
+        return list(blank_below(self._model.trust.appearance).tolist())
+
     def _is_ready(self, data: Any) -> bool:
         """Whether this is one image that needs no preparation and that no check could refuse."""
         if type(data) is not np.ndarray or data.shape not in self._ready_shapes or not data.flags.carray:
@@ -273,6 +281,9 @@ class Network:
         if data.dtype == np.float32:  # on a small image argmax is quicker than max; a NaN fails both tests
             return bool(data.item(data.argmin()) >= 0 and data.item(data.argmax()) <= 1)
         return bool(data.dtype == np.uint8)
+
+    def _predict_ready(self, image: NDArray[Any]) -> Floats:
+        return self._engine.predict(image.reshape(1, *self._input.input_size)).reshape(1, -1)
 
     def _datastore(self, data: Any) -> ImageDatastore:
         return as_datastore(data, self._input, regression=self._is_regression)

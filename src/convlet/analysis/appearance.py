@@ -4,7 +4,7 @@ The measures use pixels alone. A network can be sure of itself on a blank frame,
 it is blank, and cannot overfit these measures either: so training images can set their ranges too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from convlet.data.pixels import FULL_SCALE, Pixels, blocks
 from convlet.layers.initializers import Floats
-from convlet.trust import Appearance, Interval
+from convlet.trust import Appearance, Interval, Trust
 
 UNLIKE: Final = "unlike the training data"
 ROUNDING = 1e-5  # of the brightness: contrast below this could come from resizing a blank image
 LEAST_CONTRAST = 1e-30  # keeps a black image's grain a number
 
+_BLANK, _NEARLY_BLANK = "It is blank.", "It is nearly blank."
+_FAINT = 0.25  # of the least brightness or contrast in range: below it, a sensor's noise is all there is
 _SAMPLE, _LEAST_OF_A_CLASS = 1000, 16
 _STRAYS = 0.02  # the share of a class, at each end of a measure, that does not set its range
 _BLANK_CLASS = 0.1  # the share of a class that must be blank before blank images count as its members
@@ -81,17 +83,45 @@ def bounds(appearance: Appearance | None) -> Floats:
         return np.array(ranges, np.float32).T
 
 
+def blank_below(appearance: Appearance | None) -> Floats:
+    """Below any of these an image is blank, or nearly. With no ranges, blanks may be one of the classes."""
+    lows = bounds(appearance)[0]
+    applies = (lows > 0) & np.array([True, True, False]) & (appearance is not None)
+    return np.where(applies, _FAINT * lows, -np.inf).astype(np.float32)
+
+
+def may_be_blank(image: Pixels, channels: int, below: Sequence[float]) -> bool:
+    """A rough test of one image, for a network so small that `measure` would take longer than it does."""
+    grey = image.astype(np.float64).ravel()
+    grey = grey.reshape(-1, channels) @ np.ones(channels) if channels > 1 else grey
+    scale, mean = channels * FULL_SCALE[image.dtype], float(grey.sum()) / len(grey)
+    spread = abs(float(grey.dot(grey)) / len(grey) - mean**2) ** 0.5
+    return bool(mean < 2 * scale * below[0] or spread <= 2 * max(scale * below[1], ROUNDING * mean))
+
+
 def unlike(images: Pixels, appearance: Appearance | None) -> dict[int, str]:
     """The reason, by position, for each image that lies outside a range."""
     measures, (lows, highs) = measure(images), bounds(appearance)
     outside = ~((measures >= lows) & (measures <= highs))
+    faint = (measures < blank_below(appearance)).any(axis=1)
     reasons = {}
     for position in np.flatnonzero(outside.any(axis=1)).tolist():
         which, values = outside[position].argmax(), measures[position]
         word = _WORDS[Appearance._fields[which]][int(values[which] > highs[which])]
-        blank = outside[position, 1] and values[1] == 0
-        reasons[position] = "It is blank." if blank else f"It is {word} than the training images."
+        if outside[position, 1] and values[1] == 0:
+            reasons[position] = _BLANK
+        elif faint[position]:
+            reasons[position] = _NEARLY_BLANK
+        else:
+            reasons[position] = f"It is {word} than the training images."
     return reasons
+
+
+def unlabelled(reasons: Mapping[int, str], trust: Trust) -> list[int]:
+    """The positions of the blank images, which get no label unless a threshold gives them its class."""
+    if trust.appearance is None or trust.threshold is not None:
+        return []
+    return [position for position, reason in reasons.items() if reason in (_BLANK, _NEARLY_BLANK)]
 
 
 def _root_mean_square(rows: Floats) -> Floats:

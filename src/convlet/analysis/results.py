@@ -8,11 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.analysis.appearance import UNLIKE, unlike
+from convlet.analysis.appearance import UNLIKE, unlabelled, unlike
 from convlet.analysis.calibration import confidences
 from convlet.analysis.decisions import decide, fit_threshold
 from convlet.analysis.exposure import count_seen, remember
 from convlet.data import ImageDatastore, Samples, fingerprints
+from convlet.data.wording import counted, some
+from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 from convlet.trust import Fingerprints, Trust, Use
@@ -21,7 +23,7 @@ from convlet.trust import Fingerprints, Trust, Use
 class Result(NamedTuple):
     """`confidence` is the chance that the label is right, or its plain score if the network is uncalibrated.
 
-    Regression has no label: its `scores` are the responses.
+    A blank image has no label, and nor has a regression, whose `scores` are the responses.
     """
 
     path: str | None  # None for an image that came as an array
@@ -62,6 +64,17 @@ class Survey:
         assert self.model.classes is not None
         return decide(scores, self.model.classes, self.model.trust.threshold, self.unlike)
 
+    def labels(self, datastore: ImageDatastore, scores: Floats) -> NDArray[Any]:
+        """An array has no room for "no label", and any stand-in could be taken for a good part's."""
+        assert self.model.classes is not None
+        if blank := unlabelled(self.unlike, self.model.trust):
+            raise DataError(
+                f"Found {counted(len(blank), 'blank or nearly blank image')}: "
+                f"{some(datastore.source.name(row) for row in datastore.rows[blank])}. "
+                "Those get no label. Use results, which gives each image a row and a status."
+            )
+        return self.model.classes.take(self.decide(scores))
+
     def with_threshold(
         self, datastore: ImageDatastore, scores: Floats, positive: Any, recall: float
     ) -> Trust:
@@ -81,6 +94,8 @@ class Survey:
         rows = [Result(*cells, "ok") for cells in zip(files or nothing, labels, chances, scores, strict=True)]
         for position, reason in self.unlike.items():
             rows[position] = rows[position]._replace(status=UNLIKE, reason=reason)
+        for position in unlabelled(self.unlike, self.model.trust):
+            rows[position] = rows[position]._replace(label=None, confidence=None)
         for position, reason in self.unreadable.items():
             rows[position] = Result(rows[position].path, None, None, None, "unreadable", reason)
         return rows

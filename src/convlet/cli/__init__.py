@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from convlet.cli.classify import classify
 from convlet.cli.experiments import check, compare, cross_validate, split, threshold
 from convlet.cli.matlab import convert
 from convlet.cli.pages import explore, watch
-from convlet.cli.results import classify, evaluate, export, profile, summary
+from convlet.cli.results import evaluate, export, profile, summary
 from convlet.cli.training import demo, train
 from convlet.errors import ConvletError
 from convlet.training.progress import say

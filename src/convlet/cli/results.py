@@ -2,19 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
 from cyclopts import Parameter
 
 import convlet as cl
-from convlet.analysis.appearance import UNLIKE
-from convlet.analysis.handwriting import as_digits
-from convlet.analysis.tables import aligned, listed
+from convlet.analysis.tables import listed
 from convlet.cli import sources
-from convlet.cli.output import Csv, Json, print_csv, print_json, print_results
-from convlet.cli.reading import Pages, ReadingFlags, chosen_pages, open_data
-from convlet.data.wording import counted, printable, some
+from convlet.cli.output import Csv, Json, print_json, print_results
+from convlet.cli.reading import ReadingFlags, open_data
+from convlet.data.wording import printable, some
 from convlet.training.progress import say
 
 ModelPath = Annotated[Path, Parameter(help="A saved model.")]
@@ -23,75 +20,7 @@ LabelledData = Annotated[
     Parameter(help="A folder or zip with a subfolder for each class, or a CSV table of files and labels."),
 ]
 Threads = Annotated[int | None, Parameter(help="The most threads to use; by default, one for each core.")]
-Digit = Annotated[
-    bool,
-    Parameter(
-        help="Each image is a photo of one digit: find and centre it.", negative=(), show_default=False
-    ),
-]
 Report = Annotated[Path | None, Parameter(help="Also write a self-contained report, such as report.html.")]
-
-
-def classify(
-    model: ModelPath,
-    files: list[Path],
-    /,
-    *,
-    digit: Digit = False,
-    pages: Pages = None,
-    json: Json = False,
-    csv: Csv = False,
-    threads: Threads = None,
-) -> int:
-    """Print the label, confidence and status of each image, or for regression its responses.
-
-    Parameters
-    ----------
-    files
-        Image files, folders or zips.
-    """
-    net = cl.load(model, threads=threads)
-    if digit and pages:
-        raise cl.OptionError("--digit is for photos, which have one page. Leave --pages out.")
-    images = cl.ImageDatastore(files, pages=chosen_pages(pages)) if pages else files
-    rows = net.results(as_digits(files) if digit else images)
-    responses = range(1, net.model.graph.output.shape.size + 1)
-    columns = [f"response {n}" for n in responses] if net.classes is None else ["label", "confidence"]
-    if json:
-        print_json(
-            [{**row._asdict(), "scores": None if row.scores is None else row.scores.tolist()} for row in rows]
-        )
-    elif csv:
-        print_csv(
-            [
-                ["path", *columns, "status"],
-                *([row.path, *_answer(row, len(columns)), row.status] for row in rows),
-            ]
-        )
-    elif lines := [
-        [row.path, *map(_rounded, _answer(row, len(columns))), "" if row.status == "ok" else row.status]
-        for row in rows
-        if row.scores is not None
-    ]:
-        print(aligned(lines, left=1 if net.classes is None else 2))
-    if net.classes is not None and not net.calibrated:
-        say("This model is uncalibrated, having had no validation images: a confidence is its plain score.")
-    if strange := sum(row.status == UNLIKE for row in rows):
-        say(f"Unlike the training data, and not to be relied on: {counted(strange, 'image')}.")
-    failures = [row for row in rows if row.status == "unreadable"]
-    for row in failures:
-        say(f"convlet: Cannot use {row.path}: {row.reason}")
-    return 1 if failures else 0
-
-
-def _answer(row: cl.Result, width: int) -> list[Any]:
-    if row.scores is None:
-        return [None] * width
-    return list(row.scores) if row.label is None else [row.label, np.float32(row.confidence)]
-
-
-def _rounded(value: Any) -> Any:
-    return f"{value:#.4g}" if isinstance(value, np.floating) else value
 
 
 def evaluate(

@@ -4,13 +4,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convlet.analysis.appearance import LEAST_CONTRAST, ROUNDING, UNLIKE, bounds
+from convlet.analysis.appearance import LEAST_CONTRAST, ROUNDING, UNLIKE, blank_below, bounds
 from convlet.analysis.decisions import column_of
 from convlet.formats.onnx.emitting import Emitter
 from convlet.formats.onnx.metadata import PREPARED, SCORES
 from convlet.model import Model
 
 LABEL, STATUS = "label", "status"
+_INTEGER = onnx.TensorProto.INT64
 
 
 def emit_verdicts(emitter: Emitter, model: Model) -> list[onnx.ValueInfoProto]:
@@ -18,19 +19,27 @@ def emit_verdicts(emitter: Emitter, model: Model) -> list[onnx.ValueInfoProto]:
     add, (lows, highs) = emitter.add, bounds(model.trust.appearance)
     measures = _measures(emitter, model)
     inside = add("And", add("GreaterOrEqual", measures, lows), add("LessOrEqual", measures, highs))
-    familiar = add("ReduceMin", add("Cast", inside, to=onnx.TensorProto.INT64), [1], keepdims=0)
+    familiar = add("ReduceMin", add("Cast", inside, to=_INTEGER), [1], keepdims=0)
     status = _look_up(emitter, np.array([UNLIKE, "ok"]), familiar, STATUS)
     if model.classes is None:
         return [status]
     if (threshold := model.trust.threshold) is None:
-        chosen = add("ArgMax", SCORES, axis=1, keepdims=0)
+        faint = add("Cast", add("Less", measures, blank_below(model.trust.appearance)), to=_INTEGER)
+        blank = add("Equal", add("ReduceMax", faint, [1], keepdims=0), 1)
+        chosen = add("Where", blank, len(model.classes), add("ArgMax", SCORES, axis=1, keepdims=0))
     else:
         column = column_of(threshold.positive, model.classes)
         handicap = 2.0 * (np.arange(len(model.classes)) == column)
         others = add("ArgMax", add("Sub", SCORES, handicap), axis=1, keepdims=0)
         below = add("Less", add("Gather", SCORES, column, axis=1), threshold.cut)
         chosen = add("Where", add("And", below, add("Equal", familiar, 1)), others, column)
-    return [_look_up(emitter, model.classes, chosen, LABEL), status]
+    return [_look_up(emitter, possible_labels(model.classes), chosen, LABEL), status]
+
+
+def possible_labels(classes: np.ndarray) -> np.ndarray:
+    """The classes, and then what a blank image gets, since a runtime cannot refuse it."""
+    names = classes.tolist()
+    return np.array([*names, "" if classes.dtype.kind == "U" else min(0, *names) - 1])
 
 
 def as_stored(name: object) -> object:

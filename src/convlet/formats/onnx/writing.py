@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convlet.analysis.appearance import UNLIKE, unlike
+from convlet.analysis.appearance import UNLIKE, unlabelled, unlike
 from convlet.analysis.decisions import decide
 from convlet.checks import suggestion
 from convlet.data.pixels import FULL_SCALE, Picture, Pixels, fractions, prepare
@@ -19,7 +19,7 @@ from convlet.errors import DataError, ModelFileError, OptionError
 from convlet.files import replacing
 from convlet.formats.onnx.emitting import OPSET, Emitter, emit_network, emit_preparation
 from convlet.formats.onnx.metadata import IMAGES, SCORES, describe
-from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts
+from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts, possible_labels
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 
@@ -152,7 +152,9 @@ def _same_verdicts(model: Model, images: Pixels, outputs: dict[str, Any]) -> boo
         return False
     if model.classes is None:
         return True
-    labels = model.classes[decide(outputs[SCORES], model.classes, model.trust.threshold, strange)]
+    chosen = decide(outputs[SCORES], model.classes, model.trust.threshold, strange)
+    chosen[unlabelled(strange, model.trust)] = len(model.classes)
+    labels = possible_labels(model.classes)[chosen]
     return bool(outputs[LABEL].tolist() == list(map(as_stored, labels.tolist())))
 
 

@@ -1,0 +1,118 @@
+"""The command that labels files. There may be a great many, so their rows come out as they are ready."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from cyclopts import Parameter
+
+import convlet as cl
+from convlet.analysis.appearance import UNLIKE
+from convlet.analysis.handwriting import as_digits
+from convlet.analysis.tables import aligned
+from convlet.cli.output import Csv, Json, print_csv, print_json
+from convlet.cli.reading import Pages, chosen_pages
+from convlet.cli.results import ModelPath, Threads
+from convlet.data import as_datastore
+from convlet.data.wording import counted
+from convlet.training.progress import say
+
+Digit = Annotated[
+    bool,
+    Parameter(
+        help="Each image is a photo of one digit: find and centre it.", negative=(), show_default=False
+    ),
+]
+
+_AT_A_TIME = 512  # images
+_REPORT_SECONDS = 15.0
+
+
+def classify(
+    model: ModelPath,
+    files: list[Path],
+    /,
+    *,
+    digit: Digit = False,
+    pages: Pages = None,
+    json: Json = False,
+    csv: Csv = False,
+    threads: Threads = None,
+) -> int:
+    """Print the label, confidence and status of each image, or for regression its responses.
+
+    Parameters
+    ----------
+    files
+        Image files, folders or zips; or one CSV table or .mat file.
+    """
+    net, statuses = cl.load(model, threads=threads), Counter[str]()
+    if digit and pages:
+        raise cl.OptionError("--digit is for photos, which have one page. Leave --pages out.")
+    data = cl.ImageDatastore(files, pages=chosen_pages(pages)) if pages else files
+    images = as_digits(files) if digit else as_datastore(data, regression=None)
+    rows = _results(net, images, statuses)
+    if json:
+        print_json(
+            [{**row._asdict(), "scores": None if row.scores is None else row.scores.tolist()} for row in rows]
+        )
+    elif csv:
+        cells = ([row.path, *_answer(net, row), row.status] for row in rows)
+        print_csv(chain([["path", *_headings(net), "status"]], cells))
+    else:
+        _print_table(net, rows)
+    if net.classes is not None and not net.calibrated:
+        say("This model is uncalibrated, having had no validation images: a confidence is its plain score.")
+    if statuses[UNLIKE]:
+        say(f"Unlike the training data, and not to be relied on: {counted(statuses[UNLIKE], 'image')}.")
+    return 1 if statuses["unreadable"] else 0
+
+
+def _results(net: cl.Network, images: cl.ImageDatastore, statuses: Counter[str]) -> Iterator[cl.Result]:
+    """Counts the statuses, names the unreadable files, and tells how a long job is going."""
+    started = reported = time.monotonic()
+    for start in range(0, len(images), _AT_A_TIME):
+        if start and (now := time.monotonic()) - reported > _REPORT_SECONDS:
+            left = timedelta(seconds=round((now - started) * (len(images) / start - 1)))
+            say(f"{start:,} of {len(images):,} images, with about {left} to go")
+            reported = now
+        part = images[start : start + _AT_A_TIME]
+        for position, row in enumerate(net.results(part), start):
+            statuses[row.status] += 1
+            named = row if row.path else row._replace(path=f"image {position}")
+            if row.status == "unreadable":
+                say(f"convlet: Cannot use {named.path}: {row.reason}")
+            yield named
+        sys.stdout.flush()
+
+
+def _headings(net: cl.Network) -> list[str]:
+    if net.classes is not None:
+        return ["label", "confidence"]
+    return [f"response {number + 1}" for number in range(net.model.graph.output.shape.size)]
+
+
+def _answer(net: cl.Network, row: cl.Result) -> list[Any]:
+    if row.label is not None:
+        return [row.label, np.float32(row.confidence)]
+    if net.model.classes is None and row.scores is not None:
+        return list(row.scores)
+    return [""] * len(_headings(net))
+
+
+def _print_table(net: cl.Network, rows: Iterable[cl.Result]) -> None:
+    def rounded(value: Any) -> Any:
+        return f"{value:#.4g}" if isinstance(value, np.floating) else value
+
+    if lines := [
+        [row.path, *map(rounded, _answer(net, row)), "" if row.status == "ok" else row.status]
+        for row in rows
+        if row.scores is not None
+    ]:
+        print(aligned(lines, left=1 if net.classes is None else 2))

@@ -2,19 +2,16 @@
 
 import csv
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from convlet.data.wording import printable, some
+from convlet.data.wording import escaped, printable, some
 from convlet.errors import DataError
 from convlet.files import replacing
 
 if TYPE_CHECKING:
     from convlet.data import ImageDatastore
-
-_FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)(\s*[=+@-]|[\t\r])")
 
 
 def listed(names: Iterable[object]) -> str:
@@ -47,10 +44,8 @@ def listing(images: "ImageDatastore") -> list[list[Any]]:
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     csv.writer(file).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in rows
+        [escaped(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convlet.data.listing import IMAGE_EXTENSIONS, class_name, part_name
-from convlet.data.wording import some
+from convlet.data.wording import some, unescaped
 from convlet.errors import DataError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -152,7 +152,7 @@ def _is_usual(heading: str, usual: set[str]) -> bool:
 def _rows(text: str, separator: str) -> list[_Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [_Row(reader.line_num, [unescaped(cell.strip()) for cell in cells]) for cells in reader]
     except csv.Error as problem:
         raise DataError(f"Line {reader.line_num} is not valid CSV: {problem}.") from None
     return [row for row in rows if any(row.cells)]

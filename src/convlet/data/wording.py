@@ -1,10 +1,13 @@
-"""Lists of users' names and files, as messages show them."""
+"""Users' names and files, as messages and spreadsheets show them."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from convlet.errors import DataError
 
 NOT_FINITE = "It has NaN or infinite pixels."
+# Behind apostrophes of its own, a formula gets one more, so that `unescaped` gives back every text.
+_FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)'*(\s*[=+@-]|[\t\r])")
 
 
 def printable(text: object) -> str:
@@ -29,3 +32,12 @@ def unreadable_error(reasons: Mapping[str, str]) -> DataError:
         return DataError(f"Cannot use {lines[0]}")
     advice = "Repair or remove them, or leave them out with images[images.check().readable]"
     return DataError("\n  ".join([f"Cannot use {len(lines):,} images. {advice}:", *lines]))
+
+
+def escaped(cell: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell

@@ -5,11 +5,14 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 import platformdirs
 
 CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.bin"  # in a run's folder
+HEX = "[0-9a-f]"  # for patterns
+FRESH_NAMES = f"{HEX * 8}-{HEX * 6}-{HEX * 6}"
 
 
 def cache_folder(name: str) -> Path:
@@ -20,6 +23,27 @@ def cache_folder(name: str) -> Path:
 def fresh_folder(kind: str) -> Path:
     """A new name in the cache, which starts with the date and time."""
     return cache_folder(kind) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+
+
+def prune(kind: str, pattern: str) -> None:
+    """Delete what has gone unchanged for 30 days from a folder of the cache.
+
+    The pattern must fit Convlet's own names alone, as CONVLET_CACHE may be a folder with other things in it.
+    """
+    oldest = time.time() - 30 * 24 * 3600
+    with suppress(OSError):  # another process may be pruning too
+        for entry in cache_folder(kind).glob(pattern):
+            if all(path.stat().st_mtime < oldest for path in chain([entry], entry.rglob("*"))):
+                _delete(entry)
+
+
+def _delete(path: Path) -> None:
+    import shutil
+
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def discard_drafts(folder: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from convlet.engines.team import leads
 from convlet.errors import ModelFileError, OptionError
-from convlet.files import CHECKPOINT, HISTORY, discard_drafts, fresh_folder
+from convlet.files import CHECKPOINT, FRESH_NAMES, HISTORY, discard_drafts, fresh_folder, prune
 from convlet.formats import native
 from convlet.history import History
 from convlet.layers.initializers import Floats
@@ -65,6 +65,7 @@ class RunFolder:
 
     def _open(self) -> Checkpoint | None:
         if not self.in_use:
+            prune("runs", FRESH_NAMES)
             return None
         try:
             self._claim()

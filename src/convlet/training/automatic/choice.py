@@ -15,7 +15,7 @@ from convlet.analysis.tables import listing, write_csv
 from convlet.data import ImageDatastore, as_datastore, check_for_training
 from convlet.engines.team import leads
 from convlet.errors import ModelFileError
-from convlet.files import cache_folder, replacing
+from convlet.files import HEX, cache_folder, prune, replacing
 from convlet.formats.pretrained import pretrained_model
 from convlet.formats.pretrained.architectures import known_name
 from convlet.layers import ImageInput, Layer
@@ -52,7 +52,9 @@ class Choice:
             path = Path(self.options.run_dir) / HELD_OUT
             if path.exists():  # a run that is to resume, and that is refused if its images have changed
                 return
-        path = path or cache_folder("held-out") / f"{hashlib.sha256(content).hexdigest()[:16]}.csv"
+        if path is None:
+            prune("held-out", f"{HEX * 16}.csv")
+            path = cache_folder("held-out") / f"{hashlib.sha256(content).hexdigest()[:16]}.csv"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as draft:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from convlet.cli.classify import classify
 from convlet.cli.experiments import check, compare, cross_validate, split, threshold
+from convlet.cli.labelling import classify
 from convlet.cli.matlab import convert
 from convlet.cli.pages import explore, watch
 from convlet.cli.results import evaluate, export, profile, summary

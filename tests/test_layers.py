@@ -108,6 +108,8 @@ def test_a_wrong_list_is_refused_with_the_layer_the_sizes_and_the_fix(layers, me
         (lambda: cl.Convolution2d(3, 8, weights_initializer="glorit"), "Did you mean 'glorot'"),
         (lambda: cl.Convolution2d(1, 1, weights=[np.nan]), "NaN"),
         (lambda: cl.Convolution2d(1, 1, weights=[1], weights_initializer="he"), "not both"),
+        (lambda: cl.BatchNormalization(epsilon=1e-40), "at least 1e-30"),
+        (lambda: cl.CrossChannelNormalization(3, k=1e-40), "at least 1e-30"),
         (lambda: cl.Dropout(1), "below 1"),
         (lambda: cl.ImageInput(28), "height, width"),
         (lambda: cl.ImageInput((4, 4), normalization="none", mean=3), "does not use mean"),

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 
 from convlet.errors import ConvletError, OptionError
 
+LEAST_DIVISOR = 1e-30  # near float32's limit, past which the engines count a number as zero
+
 
 def suggestion(word: object, known: Iterable[str]) -> str:
     """A sentence that offers the closest known word, or else lists them all."""

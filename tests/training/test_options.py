@@ -60,6 +60,7 @@ def test_repr_can_be_pasted(weights):
         ({"solver": "adam", "momentum": 0.9}, "momentum needs the sgdm solver, not adam"),
         ({"solver": "rmsprop", "gradient_decay_factor": 0.8}, "needs the adam solver"),
         ({"epsilon": 1e-6}, "needs the adam or rmsprop solver"),
+        ({"solver": "adam", "epsilon": 1e-40}, "at least 1e-30"),
         ({"learn_rate_drop_factor": 0.1}, "piecewise"),
         ({"learn_rate_schedule": "piecewise", "learn_rate_drop_factor": 2}, "from 0 to 1"),
         ({"gradient_threshold_method": "l2norm"}, "needs a gradient_threshold"),

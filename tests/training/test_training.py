@@ -302,3 +302,9 @@ def test_a_second_ctrl_c_raises():
 def test_runs_in_other_threads():
     with ThreadPoolExecutor(2) as pool:
         assert same_weights(*pool.map(lambda _: train(), range(2)))
+
+
+def test_the_least_epsilon_still_keeps_a_blank_channel_finite():
+    blank = cl.Convolution2d(3, 4, padding="same", weights_initializer="zeros")
+    layers = [LAYERS[0], blank, cl.BatchNormalization(epsilon=1e-30), *LAYERS[4:]]
+    assert np.isfinite(train(layers=layers, solver="adam", epsilon=1e-30).history.training_loss).all()

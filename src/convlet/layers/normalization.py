@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from convlet.checks import LEAST_DIVISOR
 from convlet.layers.base import Layer, Parameter
 from convlet.layers.geometry import Shape
 
@@ -30,7 +31,7 @@ class BatchNormalization(Layer):
     stem = "batchnorm"
 
     def _check(self) -> None:
-        self._check_number("epsilon", above=0)
+        self._check_number("epsilon", least=LEAST_DIVISOR)
         self._check_flag("keep_statistics")
         self._check_initial("scale", "offset", "trained_mean", "trained_variance")
         if isinstance(self.trained_variance, np.ndarray) and (self.trained_variance < 0).any():
@@ -70,7 +71,7 @@ class CrossChannelNormalization(Layer):
             raise self._refusal("window_channel_size", "16 or less")
         self._check_number("alpha", least=0)
         self._check_number("beta", above=0)
-        self._check_number("k", above=0)
+        self._check_number("k", least=LEAST_DIVISOR)
 
     @property
     def neighbours(self) -> range:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 import numpy as np
 
 from convlet.augmenter import ImageAugmenter
-from convlet.checks import Settings, is_number
+from convlet.checks import LEAST_DIVISOR, Settings, is_number
 from convlet.errors import OptionError
 from convlet.solvers import Adam, RmsProp, Sgdm, Solver
 
@@ -83,7 +83,9 @@ class TrainingOptions(Settings):
         {"adam": 0.999, "rmsprop": 0.9}, "The decay of the average squared gradient.", least=0, below=1
     )
     epsilon: float | None = _option(
-        {"adam": 1e-8, "rmsprop": 1e-8}, "Added to the root of the average squared gradient.", above=0
+        {"adam": 1e-8, "rmsprop": 1e-8},
+        "Added to the root of the average squared gradient.",
+        least=LEAST_DIVISOR,
     )
 
     max_iterations: int | None = _option(None, "Stop after this many iterations.", free=True)

@@ -13,7 +13,7 @@ from networks import examples, lively_model, random_layers
 from small_task import LAYERS, REGRESSION, bars, train
 
 import convlet as cl
-from convlet.engines import devices, open_engine
+from convlet.engines import describe_hardware, devices, open_engine
 
 OPTIONS = {
     "solver": "adam",
@@ -81,6 +81,11 @@ def test_without_a_gpu_auto_takes_the_cpu_and_the_rest_is_refused(no_gpu, monkey
     monkeypatch.setenv("CONVLET_TORCH_DEVICE", "cuda:99")
     with pytest.raises(cl.EngineError, match="cannot use 'cuda:99'"):
         train()
+
+
+def test_a_gpu_is_named_as_its_driver_names_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: f"Model {device.index}")
+    assert describe_hardware(4, "cuda:1") == "GPU Model 1"
 
 
 def test_auto_never_imports_pytorch_where_there_is_no_driver(no_gpu):

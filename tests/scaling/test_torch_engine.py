@@ -165,6 +165,39 @@ class Recording(TorchDispatchMode):
                     kept.copy_(new)
 
 
+class Operands(TorchDispatchMode):
+    """Notes the arguments of every operation, under its name."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = {}
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        self.seen.setdefault(operation.overloadpacket.__name__, []).append(arguments)
+        return operation(*arguments, **(options or {}))
+
+
+def test_an_average_pool_is_never_left_to_pad(device):
+    pool = cl.AveragePooling2d(3, stride=2, padding=1)
+    layers = [cl.ImageInput((6, 6, 2)), cl.Convolution2d(1, 3), pool, cl.FullyConnected(2), cl.Softmax()]
+    with Operands() as operands:
+        module = cl.Network(lively_model(layers)).to_torch()
+        module(torch.ones(1, 2, 6, 6)).sum().backward()
+    ((*_, padding, _, _, _),) = operands.seen["avg_pool2d_backward"]
+    assert list(padding) == [0, 0]
+
+
+def test_the_layout_for_apples_gpu_keeps_channels_first_and_takes_the_same_steps(device, monkeypatch):
+    assert hardware.layout(torch.device("mps")) == torch.contiguous_format
+    monkeypatch.setattr(hardware, "layout", lambda device: torch.contiguous_format)
+    with Operands() as operands:
+        result = trained(device)
+    assert_alike(result, trained(None), 1e-4)
+    if device == "cpu":  # other devices have other names for these
+        for name in ("convolution", "native_batch_norm", "grid_sampler_2d"):
+            assert all(arguments[0].is_contiguous() for arguments in operands.seen[name])
+
+
 @pytest.fixture
 def recorded_graphs(device, monkeypatch):
     if device != "cpu":

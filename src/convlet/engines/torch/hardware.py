@@ -57,6 +57,18 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is the faster, but on MPS it spoils batch norm, average pooling and warping.
+
+    See https://github.com/pytorch/pytorch/issues/175189, 175190 and 174339.
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def laid_out(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=layout(tensor.device)) if tensor.ndim == 4 else tensor
+
+
 def uploaded(array: NDArray[Any], device: torch.device) -> Tensor:
     """A copy that the device takes in its turn, so that the host does not wait for earlier steps."""
     tensor = torch.from_numpy(array.copy())  # the caller's may be read-only

@@ -137,9 +137,7 @@ def _translated(node: Node) -> tuple[nn.Module | None, Rule]:
             groups, _ = layer.groups_and_filters(shape)
             return nn.Conv2d(shape.channels, outputs, *sizes, groups, has_bias), lambda conv, x: conv(pad(x))
         case layers.FullyConnected():
-            return nn.Linear(shape.size, outputs, has_bias), lambda dense, x: dense(_rows(x))[
-                :, :, None, None
-            ]
+            return nn.Linear(shape.size, outputs, has_bias), _densely
         case layers.BatchNormalization():
             return nn.BatchNorm2d(outputs, layer.epsilon), operator.call
         case layers.Dropout():
@@ -181,21 +179,26 @@ def _rows(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1).flatten(1)
 
 
+def _densely(dense: Rule, x: Tensor) -> Tensor:
+    return dense(_rows(x))[:, :, None, None]
+
+
 def _strides(window: Window) -> tuple[int, int]:
     return window.down.stride, window.across.stride
 
 
-def _padding(window: Window, value: float) -> tuple[tuple[int, int], Rule]:
+def _padding(window: Window, value: float, by_copy: bool = False) -> tuple[tuple[int, int], Rule]:
     """What PyTorch's own operation can pad, or else a function that pads a copy."""
     top, bottom, left, right = window.padding
-    if all(slide.before == slide.after <= slide.taps // 2 for slide in window):
+    if all(slide.before == slide.after <= (0 if by_copy else slide.taps // 2) for slide in window):
         return (top, left), _same
     return (0, 0), partial(functional.pad, pad=(left, right, top, bottom), value=value)
 
 
 def _pooling(layer: LocalPooling, window: Window) -> Rule:
     is_average = isinstance(layer, layers.AveragePooling2d)
-    padding, pad = _padding(window, 0.0 if is_average else -torch.inf)
+    # An average's own padding has wrong CUDA gradients: https://github.com/pytorch/pytorch/issues/188344
+    padding, pad = _padding(window, 0.0 if is_average else -torch.inf, by_copy=is_average)
     pool: Any = functional.avg_pool2d if is_average else functional.max_pool2d
 
     def pooled(x: Tensor) -> Tensor:

@@ -19,13 +19,13 @@ def signed(images: Images) -> Images:
 
 
 def fractions(pixels: Tensor) -> Tensor:
-    """N x H x W x C pixels as N x C x H x W floats, whose channels stay last in memory."""
+    """N x H x W x C pixels as N x C x H x W floats, in the device's layout."""
     if not pixels.is_floating_point():
         full_scale = 256 ** pixels.element_size() - 1
         whole = pixels.int() & full_scale if pixels.dtype == torch.int16 else pixels
         # A GPU would multiply by the inverse of a plain number, and every format must round alike.
         pixels = whole / torch.full((), full_scale, dtype=torch.float32, device=pixels.device)
-    return pixels.permute(0, 3, 1, 2)
+    return hardware.laid_out(pixels.permute(0, 3, 1, 2))
 
 
 class Supply:
@@ -40,9 +40,8 @@ class Supply:
             self._resident = torch.empty(images.shape, dtype=kind, device=device)
             step = max(1, _PIECE_BYTES // images[0].nbytes)
             for start in range(0, len(images), step):  # a mapped set is never in memory as a whole
-                self._resident[start : start + step] = torch.from_numpy(
-                    self._pixels[start : start + step].copy()
-                )
+                rows = slice(start, start + step)
+                self._resident[rows] = torch.from_numpy(self._pixels[rows].copy())
 
     def fill(self, batch: Tensor, rows: Indices, rows_on_device: Tensor) -> None:
         if self._resident is None:
@@ -67,4 +66,4 @@ class Warp:
         grid = ((2 * places + 1) / self._size - 1).clamp(-3, 3)  # -1 and 1 are the picture's outer edges
         warped = functional.grid_sample(images - self._fill, grid, align_corners=False) + self._fill
         result = torch.lerp(images.mean((2, 3), keepdim=True), warped, contrast) * brightness
-        return result.contiguous(memory_format=torch.channels_last)
+        return hardware.laid_out(result)

@@ -23,6 +23,8 @@ class Weights:
         # The roundest sizes come first, which aligns every array as well as its size allows.
         self.learning = dict(sorted(learning, key=lambda item: -(item[1].size & -item[1].size)))
         self._sizes = [each.size for each in self.learning.values()]
+        # The order in which a filter's axes lie in memory, as PyTorch numbers them.
+        self._axes = (0, 2, 3, 1) if hardware.layout(device) == torch.channels_last else (0, 1, 2, 3)
         self._rate_factors = self._repeated([each.learn_rate_factor for each in self.learning.values()])
         self._decays = self._repeated(
             [each.l2_factor * recipe.l2_regularization for each in self.learning.values()]
@@ -30,20 +32,20 @@ class Weights:
         self.values = torch.zeros_like(self._decays)
         self.memories = [torch.zeros_like(self.values) for _ in recipe.solver.memories]
         fixed = {
-            key: _channels_last(as_tensor(model.weights[key])).to(device)
+            key: hardware.laid_out(as_tensor(model.weights[key]).to(device))
             for key in parameters.keys() - self.learning.keys()
         }
         self.network = TorchNetwork(model.graph, fixed | self.views(self.values), device)
         self.write(model.weights)
 
     def views(self, vector: Tensor) -> dict[str, Tensor]:
-        """The arrays in a vector like `values`, with PyTorch's axes. Filters have their channels last."""
-        views = {}
-        for (key, parameter), piece in zip(
-            self.learning.items(), vector.split_with_sizes(self._sizes), strict=True
-        ):
+        """The arrays in a vector like `values`, with PyTorch's axes."""
+        views, pieces = {}, vector.split_with_sizes(self._sizes)
+        for (key, parameter), piece in zip(self.learning.items(), pieces, strict=True):
             if len(parameter.shape) == 4:
-                views[key] = piece.view(parameter.shape[3], *parameter.shape[:3]).permute(0, 3, 1, 2)
+                height, width, channels, filters = parameter.shape
+                stored = piece.view([(filters, channels, height, width)[axis] for axis in self._axes])
+                views[key] = stored.movedim((0, 1, 2, 3), self._axes)
             else:
                 views[key] = piece.view(parameter.shape)
         return views
@@ -51,7 +53,7 @@ class Weights:
     def pack(self, arrays: Mapping[str, Tensor], vector: Tensor) -> None:
         """The reverse of `views`."""
         ordered = (arrays[key] for key in self.learning)
-        pieces = [(each.permute(0, 2, 3, 1) if each.ndim == 4 else each).reshape(-1) for each in ordered]
+        pieces = [(each.permute(self._axes) if each.ndim == 4 else each).reshape(-1) for each in ordered]
         torch.cat(pieces, out=vector)
 
     def update(self, gradient: Tensor, rate: Tensor) -> None:
@@ -101,7 +103,3 @@ def downloaded(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:
 def upload(arrays: Mapping[str, Floats], tensors: Mapping[str, Tensor]) -> None:
     for key, tensor in tensors.items():
         tensor.copy_(as_tensor(arrays[key]))
-
-
-def _channels_last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

@@ -125,6 +125,28 @@ def test_a_full_disk_spares_the_earlier_model(net, tmp_path, monkeypatch):
     assert same_weights(cl.load(path), net) and list(tmp_path.iterdir()) == [path]
 
 
+def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    (net := train(run_dir="~/run")).save("~/net.safetensors")
+    assert same_weights(cl.load("~/net.safetensors"), net)
+    cl.sweep(bars(60), LAYERS, cl.TrainingOptions(max_epochs=1, mini_batch_size=8), run_dir="~/sweep")
+    made = {path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("*/*")}
+    assert made == {"home/run", "home/net.safetensors", "home/sweep"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs named pipes and permissions")
+def test_saving_keeps_a_file_private_and_replaces_nothing_but_files(net, tmp_path):
+    (private := tmp_path / "net.safetensors").touch(0o600)
+    net.save(private)
+    assert private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(cl.ConvletError, match="not a file"):
+        net.history.to_csv(pipe)
+    assert pipe.is_fifo()
+
+
 def test_the_order_in_which_files_were_made_does_not_matter(tmp_path):
     files = sorted(write_folders(tmp_path / "first", *bars(60)).glob("*/*"))
     for file in random.Random(0).sample(files, 60):

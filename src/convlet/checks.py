@@ -4,6 +4,7 @@ import difflib
 import inspect
 import math
 import numbers
+import os
 from abc import ABCMeta
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -92,3 +93,16 @@ def is_number(value: Any) -> bool:
 
 def is_whole(value: Any, least: int) -> bool:
     return is_number(value) and least <= value < 2**63 and value == int(value)
+
+
+def checked_whole(name: str, value: Any, least: int = 1) -> int:
+    if not is_whole(value, least):
+        raise OptionError(f"{name} must be a whole number, {least} or more, but is {value!r:.60}.")
+    return int(value)
+
+
+def checked_path(name: str, value: Any, rule: str) -> str:
+    """With ~ as the home folder. Taken as it stands, it would make a folder called ~."""
+    if not isinstance(value, str | os.PathLike) or not value or "\0" in str(value):
+        raise OptionError(f"{name} must be {rule}, but is {value!r:.60}.")
+    return os.path.expanduser(os.fsdecode(value))  # noqa: PTH111 (Path's raises for "~name.png")

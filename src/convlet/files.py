@@ -1,6 +1,8 @@
 """Where Convlet keeps its own files, and how it replaces a file safely."""
 
+import errno
 import os
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -53,18 +55,43 @@ def discard_drafts(folder: Path) -> None:
             draft.unlink()
 
 
+def check_replaceable(path: Path) -> None:
+    """Raise the OSError that `replacing` would. `tempfile` would instead try for hours on Windows."""
+    _permissions(path)
+    (draft := _draft(path)).touch()
+    draft.unlink()
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a draft path that takes the place of `path` in one step, if the block succeeds.
 
     A `durable` file reaches the disk first, so that a power cut leaves the old file or the new.
     """
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    permissions, draft = _permissions(path), _draft(path)
     try:
         yield draft
         if durable:
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
+        if permissions is not None:  # a private file stays private
+            with suppress(OSError):  # some disks have no permissions
+                draft.chmod(permissions | stat.S_IWUSR)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.draft")
+
+
+def _permissions(path: Path) -> int | None:
+    """None if nothing is there. A folder, pipe or device must not be replaced."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "It is not a file")
+    return stat.S_IMODE(mode)

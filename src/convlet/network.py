@@ -18,7 +18,7 @@ from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation
 from convlet.analysis.results import Result, Survey
 from convlet.analysis.summary import NetworkSummary
 from convlet.analysis.tables import listed
-from convlet.checks import is_whole, suggestion
+from convlet.checks import checked_path, checked_whole, suggestion
 from convlet.data import ImageDatastore, as_datastore, check_pixel_range, stream_samples
 from convlet.data.wording import counted
 from convlet.engines import open_engine
@@ -57,7 +57,7 @@ class Network:
 
     def __init__(self, model: Model, history: History | None = None, threads: int | None = None) -> None:
         if threads is not None:
-            threads = _whole("threads", threads)
+            threads = checked_whole("threads", threads)
         self._model, self._history, self._threads = model, history, threads
         self._input, self._output_size = model.graph.input, model.graph.output.shape.size
         self._is_regression = model.graph.task == "regression"
@@ -398,7 +398,7 @@ def analyze_network(
     `outputs` stands in for the number of classes, for a `FullyConnected()` with no size.
     """
     graph = layers.model.graph if isinstance(layers, Network) else Graph.build(layers, outputs)
-    summary = NetworkSummary.of(graph, _whole("mini_batch_size", mini_batch_size))
+    summary = NetworkSummary.of(graph, checked_whole("mini_batch_size", mini_batch_size))
     if verbose:
         print(summary)
     return summary
@@ -420,17 +420,11 @@ def profile_network(
     from convlet.analysis.profile import NetworkProfile
 
     model = layers.model if isinstance(layers, Network) else Model.initialize(Graph.build(layers, outputs))
-    threads = None if threads is None else _whole("threads", threads)
-    profile = NetworkProfile.of(model, _whole("mini_batch_size", mini_batch_size), training, threads)
+    threads = None if threads is None else checked_whole("threads", threads)
+    profile = NetworkProfile.of(model, checked_whole("mini_batch_size", mini_batch_size), training, threads)
     if verbose:
         print(profile)
     return profile
-
-
-def _whole(name: str, value: Any) -> int:
-    if not is_whole(value, 1):
-        raise OptionError(f"{name} must be a whole number, 1 or more, but is {value!r:.60}.")
-    return int(value)
 
 
 def _class_names(classes: Any) -> NDArray[Any]:
@@ -448,9 +442,7 @@ def _class_names(classes: Any) -> NDArray[Any]:
 
 
 def _path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise OptionError(f'A model needs a path, such as "digits.safetensors", not {path!r:.60}.')
-    return Path(path)
+    return Path(checked_path("A model", path, 'a path, such as "digits.safetensors"'))
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -43,7 +43,8 @@ def test_strings_stay_strings(tmp_path_factory, text):
         encoding="utf-8",
     )
     names = defined(cl.read_matlab_script(path))
-    assert names["layers"][0].name == names["options"].run_dir == text
+    assert names["layers"][0].name == text
+    assert names["options"].run_dir == cl.TrainingOptions(run_dir=text).run_dir
 
 
 def test_the_command_and_the_converted_script_train_alike(tmp_path, monkeypatch, capsys):

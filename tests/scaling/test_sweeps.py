@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from PIL import Image
 from small_task import LAYERS, REGRESSION, bars, same_weights
 
 import convlet as cl
 from convlet.sweeps import running
+from convlet.sweeps.ledger import key_of
 from convlet.view.runs import Run
 
 DATA = bars(60)
@@ -102,6 +104,11 @@ def test_only_what_is_new_or_changed_is_run_again(tmp_path, started):
         started.clear()
         assert again(data, layers, options, rate).best
         assert len(started) == 1
+
+
+def test_another_channel_of_the_same_photos_is_other_data(tmp_path):
+    Image.new("RGB", (8, 8), "red").save(photo := tmp_path / "photo.jpg")
+    assert len({key_of(cl.ImageDatastore([photo], ["a"], channels=channel)) for channel in (0, 1)}) == 2
 
 
 def test_ctrl_c_ends_the_sweep_and_the_trial_carries_on_later(tmp_path):

@@ -82,6 +82,7 @@ def test_patience_and_an_early_best_survive_a_resume(tmp_path):
 )
 def test_changes_are_noticed_and_the_run_is_kept(tmp_path, change, named):
     train(run_dir=tmp_path)
+    (tmp_path / "history.bin").write_text("the curves of a plotted run")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(cl.OptionError, match=named):
         train(**{"run_dir": tmp_path, "resume": True, "max_epochs": 3, **change})

@@ -7,7 +7,6 @@ import hashlib
 import json
 import math
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 
 from convlet import layers
 from convlet.errors import ConvletError, ModelFileError
-from convlet.files import replacing
+from convlet.files import check_replaceable, replacing
 from convlet.formats.trust import describe_trust, read_trust
 from convlet.graph import Graph
 from convlet.history import History
@@ -44,9 +43,7 @@ def check_writable(path: Path) -> None:
     if path.suffix.lower() in (".onnx", ".mat"):
         raise ModelFileError(f"Cannot save {path}: a model file is not {path.suffix}. Name it .safetensors.")
     try:
-        if path.exists() and not path.is_file():
-            raise ModelFileError(f"Cannot save {path}: it is not a file. Give a file's name.")
-        tempfile.TemporaryFile(dir=path.parent).close()
+        check_replaceable(path)
     except OSError as problem:
         raise _unwritable(path, problem) from None
 
@@ -116,7 +113,7 @@ def describe_layers(graph: Graph) -> list[Any]:
 
 def _unwritable(path: Path, problem: OSError) -> ModelFileError:
     return ModelFileError(
-        f"Cannot save {path}: {problem.strerror}. Choose a folder that exists, has space and can be written."
+        f"Cannot save {path}: {problem.strerror}. Name a file in a folder that can be written and has space."
     )
 
 

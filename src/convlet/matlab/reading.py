@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convlet.checks import suggestion
+from convlet.checks import checked_path, suggestion
 from convlet.data.splitting import split_quotas
 from convlet.data.table import decoded
 from convlet.errors import OptionError, ScriptError
@@ -58,14 +58,12 @@ def read_matlab_script(path: str | os.PathLike[str], values: Mapping[str, Any] |
     `values` supplies what only running it could tell, or replaces what it assigns: {"numEpochs": 5}.
     Statements that alter the images are printed, because they are for you to apply to your data.
     """
-    if not isinstance(path, str | os.PathLike) or not isinstance(values or {}, Mapping):
-        raise OptionError(
-            'read_matlab_script takes the path of a .m file, and perhaps a dict such as {"numEpochs": 5}.'
-        )
+    file = Path(checked_path("The script", path, "the path of a .m file"))
+    if not isinstance(values or {}, Mapping):
+        raise OptionError(f'values must be a dict, such as {{"numEpochs": 5}}, but is {values!r:.60}.')
     supplied = {"".join(str(key).split()): _supplied(key, value) for key, value in (values or {}).items()}
     notes: dict[str, None] = {}
     try:
-        file = Path(path).expanduser()
         reader = Reader(parse(_text(file)), supplied, file.parent)
         reader.run()
         _check_supplied(reader)
@@ -85,10 +83,8 @@ def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
-    except (OSError, ValueError) as problem:
-        raise ScriptError(
-            f"it cannot be opened ({getattr(problem, 'strerror', problem)}). Check the path."
-        ) from None
+    except OSError as problem:
+        raise ScriptError(f"it cannot be opened ({problem.strerror}). Check the path.") from None
     if len(data) > MOST_BYTES:
         raise ScriptError(f"it is past the limit of {MOST_BYTES:,} bytes. Keep only the part that trains.")
     text = None if data.startswith((b"PK\3\4", b"MATLAB ")) else decoded(data)

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from convlet.checks import checked_path
 from convlet.data import ImageDatastore, as_datastore
 from convlet.engines.team import refuse_torchrun
 from convlet.errors import ConvletError, LayerError, OptionError
@@ -60,7 +61,8 @@ def sweep(
     concurrent.futures `executor`. A failed trial is a row, and one that `run_dir` holds is not run again.
     """
     refuse_torchrun("the whole sweep")
-    starts, changes, options = named(networks), changes_in(grid), _checked(options, run_dir)
+    starts, changes, options = named(networks), changes_in(grid), _checked(options)
+    run_dir = None if run_dir is None else checked_path("run_dir", run_dir, "a folder's path")
     seeds = [options.seed] if seeds is None else checked_seeds(seeds)
     outlines = list(_outlines(starts.values()))
     datastore = shared_data(data, outlines)
@@ -149,13 +151,12 @@ def _is_automatic(start: Start) -> bool:
     return start is None or isinstance(start, str)
 
 
-def _checked(options: Any, run_dir: Any) -> TrainingOptions:
+def _checked(options: Any) -> TrainingOptions:
     options = TrainingOptions() if options is None else options
     if not isinstance(options, TrainingOptions):
         raise OptionError(f"options must be one TrainingOptions, which `grid` varies, not {options!r:.60}.")
     if options.run_dir is not None:
         raise OptionError("Give run_dir to sweep, not to its options. Each trial gets a folder in it.")
-    TrainingOptions(run_dir=run_dir)  # refuses what is not a path
     return options
 
 

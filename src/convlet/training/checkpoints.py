@@ -69,18 +69,17 @@ class RunFolder:
             return None
         try:
             self._claim()
-            if self._job.options.resume:  # without plots, the old curves would hide the new checkpoints
-                (self.path / HISTORY).unlink(missing_ok=True)
         except OSError as problem:
             raise _unusable(self.path, problem) from None
         native.check_writable(self.path / CHECKPOINT)
         if not self._job.options.resume:
             return None
         discard_drafts(self.path)
-        if not (self.path / CHECKPOINT).exists():
+        checkpoint = self._read() if (self.path / CHECKPOINT).exists() else None
+        if checkpoint is None:
             say(f"There is no checkpoint in {self.path} yet, so training starts from the beginning.")
-            return None
-        return self._read()
+        (self.path / HISTORY).unlink(missing_ok=True)  # without plots, old curves would hide new checkpoints
+        return checkpoint
 
     def check_arrays(
         self, checkpoint: Checkpoint, solver_state: Mapping[str, Floats], columns: Mapping[str, Floats]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 import numpy as np
 
 from convlet.augmenter import ImageAugmenter
-from convlet.checks import LEAST_DIVISOR, Settings, is_number
+from convlet.checks import LEAST_DIVISOR, Settings, checked_path, is_number
 from convlet.errors import OptionError
 from convlet.solvers import Adam, RmsProp, Sgdm, Solver
 
@@ -260,13 +260,7 @@ class TrainingOptions(Settings):
                 raise self._refusal(name, "a function or a list of functions")
             self._set(name, tuple(functions))
         elif name == "run_dir":
-            if (
-                not isinstance(self.run_dir, str | os.PathLike)
-                or not self.run_dir
-                or "\0" in str(self.run_dir)
-            ):
-                raise self._refusal(name, "a folder's path")
-            self._set(name, os.fspath(self.run_dir))
+            self._set(name, checked_path("TrainingOptions: run_dir", self.run_dir, "a folder's path"))
 
     def _check_class_weights(self) -> None:
         given = (

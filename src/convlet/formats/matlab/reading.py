@@ -38,7 +38,7 @@ def read_mat(
     `variable` chooses among several, `pixel_scale` is the value that white had in MATLAB, and `classes`
     names the outputs, as a dlnetwork does not.
     """
-    path = Path(path).expanduser()
+    path = Path(path)
     network = _chosen(read_variables(path, ModelFileError), variable, path)
     try:
         model = _model(*_layers_and_connections(network), pixel_scale, path)

@@ -245,6 +245,30 @@ def test_nothing_is_skipped(read, statement, message, ending):
         read(f"{LAYERS}{OPTIONS}{statement}\n{ending}")
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "cfg.options = trainingOptions('adam');",
+        "chosen = trainingOptions('adam', more{:});",
+        f"doTraining = false; if doTraining, {OPTIONS}{TRAIN}end",
+        "cfg.augmenter = imageDataAugmenter(RandXReflection=true);",
+    ],
+)
+def test_defaults_never_stand_in_for_options_that_cannot_be_followed(read, statement):
+    with pytest.raises(ScriptError, match=r"line 2: this \w+ reaches no training"):
+        read(LAYERS + statement)
+
+
+def test_factors_the_hardware_and_changes_to_labels_are_kept(read):
+    script = read(
+        f"{LAYERS}layers(2) = setL2Factor(setLearnRateFactor(layers(2), 'Bias', 3), 'Weights', 4);\n"
+        "[X, Y] = stored();\nY = Y / 255;\n"
+        "trainNetwork(X, Y, layers, trainingOptions('sgdm', ExecutionEnvironment='cpu'));"
+    )
+    assert script.layers[1] == cl.FullyConnected(2, bias_learn_rate_factor=3, weight_l2_factor=4)
+    assert (script.options.execution_environment, script.changes) == ("cpu", ["line 4: Y = Y / 255"])
+
+
 def test_trainnet_s_defaults(read):
     options = "trainingOptions('sgdm', ValidationData={X, T}, L2Regularization=0.5)"
     layers = "[imageInputLayer([8 8]) fullyConnectedLayer(4)]"

@@ -44,7 +44,7 @@ def _training(script: MatlabScript, usage: str) -> Iterator[str]:
     yield f'    sys.exit(f"Usage: python {{sys.argv[0]}} {usage}")'
     yield "images = cl.ImageDatastore(sys.argv[1])" if script.training_cuts else "images = sys.argv[1]"
     if script.changes:
-        yield "# The MATLAB script alters its images. Do the same to yours:"
+        yield "# The MATLAB script alters its data. Do the same to yours:"
         yield from (f"#   {printable(change)}" for change in script.changes)
     names: dict[tuple[Any, ...], str] = {}
     training = yield from _cut(script.training_cuts, names)

@@ -50,13 +50,14 @@ class _Training:
     data: Data | None
     statements: tuple[Node, ...]
     loss: Value = None  # trainnet's
+    labels: Data | None = None  # if they are given apart from the images
 
 
 def read_matlab_script(path: str | os.PathLike[str], values: Mapping[str, Any] | None = None) -> MatlabScript:
     """Find the layers, options and augmenter in a .m file, without running it.
 
     `values` supplies what only running it could tell, or replaces what it assigns: {"numEpochs": 5}.
-    Statements that alter the images are printed, because they are for you to apply to your data.
+    Statements that alter the images or labels are printed, because they are for you to apply to your data.
     """
     file = Path(checked_path("The script", path, "the path of a .m file"))
     if not isinstance(values or {}, Mapping):
@@ -144,7 +145,8 @@ def _called(call: Invocation) -> _Training:
         raise ScriptError(f"line {line}: {call.name} needs data, layers{', a loss' * has_loss} and options.")
     *data, network = call.arguments[: -1 - has_loss]
     loss = call.arguments[-2] if has_loss else None
-    return _Training(line, network, call.arguments[-1], joined_data(data[:1]), (call.statement,), loss)
+    images, labels = joined_data(data[:1]), joined_data(data[1:])
+    return _Training(line, network, call.arguments[-1], images, (call.statement,), loss, labels)
 
 
 def _prepared(reader: Reader) -> _Training:
@@ -172,9 +174,23 @@ def _prepared(reader: Reader) -> _Training:
     data = joined_data(training or holders.values())
     if augmenter:
         data = replace(data or Data(reader.body), augmenter=variables[augmenter])
+    if options is None:
+        _refuse_mention(reader, "trainingOptions")
+    if data is None or data.augmenter is None:
+        _refuse_mention(reader, "imageDataAugmenter")
     default = Call("trainingOptions", 1, {})
     used = tuple(reader.writers[name] for name in (network, options, augmenter) if name)
     return _Training(used[0].line, variables[network], variables[options] if options else default, data, used)
+
+
+def _refuse_mention(reader: Reader, function: str) -> None:
+    """Its result may lie in a struct, or its line may not be reached. Defaults must not take its place."""
+    for node in (node for part in (reader.body, *reader.functions.values()) for node in part.walk()):
+        if node.kind == "identifier" and node.word.lower() == function.lower():
+            raise ScriptError(
+                f"line {node.line}: this {function} reaches no training that Convlet can follow. Add the "
+                "line that calls trainNetwork or trainnet or, if a condition skips it, change it with --set."
+            )
 
 
 def _whole_networks(variables: Mapping[str, Value]) -> list[str]:
@@ -223,7 +239,8 @@ def _translated(training: _Training, reader: Reader, notify: Notify) -> MatlabSc
     if held_out is None or held_out.origin is not data.origin:
         held_out = Data(reader.body)
     divisions = [division.statement for division in (*data.divisions, *held_out.divisions)]
-    changes = sorted(data.changes, key=lambda statement: statement.line)
+    altering = dict.fromkeys([*data.changes, *(training.labels or data).changes])
+    changes = sorted(altering, key=lambda statement: statement.line)
     used = _needed([*training.statements, *divisions, *data.honoured, *held_out.honoured], reader)
     script = MatlabScript(
         layers,

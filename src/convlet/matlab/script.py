@@ -24,8 +24,8 @@ class Cut(NamedTuple):
 class MatlabScript:
     """The data is the user's to give, so the options that need validation data wait in `validation`.
 
-    `changes` are the statements that alter the images, to be applied to that data, and `ignored` those
-    that have no bearing on training. Both are given as "line 5: XTrain=1-XTrain".
+    `changes` are the statements that alter images or labels, to be applied to that data, and `ignored`
+    those that have no bearing on training. Both are given as "line 5: XTrain=1-XTrain".
     """
 
     layers: list[Layer]

@@ -16,6 +16,7 @@ from convlet.training.options import OPTIONS
 _CONVLET_S_OWN = {
     *("inputs", "pixel_scale", "crop", "keep_statistics", "rand_brightness", "rand_contrast", "augmenter"),
     *("max_iterations", "seed", "class_weights", "label_smoothing", "run_dir", "resume", "threads"),
+    "precision",
 }
 _RENAMED = {
     "checkpointpath": "run_dir",
@@ -140,7 +141,7 @@ def _replace(graph: LayerGraph, name: str, layers: tuple[Call, ...]) -> LayerGra
 
 def _with_factor(call: Invocation) -> tuple[Call]:
     (it,), learnable, factor = call.arguments
-    name = learnable.removesuffix("s") + call.name.removeprefix("set")
+    name = ("Weight" if learnable.lower() == "weights" else learnable) + call.name.removeprefix("set")
     return (it.changed(name.lower(), Argument(name, factor, call.node.line)),)
 
 

@@ -242,6 +242,8 @@ def translate_options(
             notify(f"line {line}: {name} is left out. It does not change what is learned.")
     idle = set() if validates(call) else {"validationfrequency", "validationpatience", "objectivemetricname"}
     settings = {"shuffle": "once", **defaults, **_settings(call, _INCIDENTAL | idle | {"validationdata"})}
+    if str(call.given("executionenvironment")).lower() == "cpu":  # left out, it would mean any GPU
+        settings["execution_environment"] = "cpu"
     for name, value in settings.items():
         if isinstance(value, str) and get_origin(option_type(name)) is Literal:
             settings[name] = completed(value, get_args(option_type(name)))

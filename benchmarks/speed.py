@@ -26,7 +26,13 @@ from convlet.engines.cpu.jit.target import usable_cores
 _PYTORCH = ["eager", "channels-last", "compiled", "compiled channels-last"]
 PEERS = {
     "train": [*(f"pytorch {mode}" for mode in _PYTORCH), "jax", "tensorflow graph", "tensorflow XLA"],
-    "predict": ["onnx_runtime", "openvino", "pytorch channels-last", "pytorch compiled channels-last"],
+    "predict": [
+        "onnx_runtime",
+        "onnx_runtime alone",
+        "openvino",
+        "pytorch channels-last",
+        "pytorch compiled channels-last",
+    ],
 }
 GPU_PEERS = [
     f"pytorch {mode}{layout}"

@@ -8,7 +8,7 @@ from contenders.with_pytorch import write_onnx
 
 def prediction(work, mode, threads):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1 if mode == "alone" else threads  # tiny networks do better alone
     with tempfile.TemporaryDirectory() as folder:
         images = write_onnx(work, f"{folder}/network.onnx")
         session = onnxruntime.InferenceSession(f"{folder}/network.onnx", options, ["CPUExecutionProvider"])

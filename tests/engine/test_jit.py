@@ -122,7 +122,10 @@ def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path):
     def answer(cache):
         return run_script("print(first.tobytes().hex())", CONVLET_CACHE=str(cache))
 
-    expected, files = answer(tmp_path), sorted((tmp_path / "kernels").iterdir())
+    (old_version := tmp_path / "kernels/0123456789abcdef").mkdir(parents=True)
+    os.utime(old_version, (0, 0))
+    expected, files = answer(tmp_path), sorted(tmp_path.glob("kernels/*/*"))
+    assert not old_version.exists()
     sound = [path.read_bytes() for path in files]
     files[0].write_bytes(sound[0][:200])
     files[1].write_bytes(sound[1][:150] + bytes([sound[1][150] ^ 1]) + sound[1][151:])

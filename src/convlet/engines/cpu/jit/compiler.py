@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 from convlet.engines.cpu.jit.emitter import writing
 from convlet.engines.cpu.jit.target import Target
 from convlet.errors import EngineError
-from convlet.files import cache_folder, replacing
+from convlet.files import HEX, cache_folder, prune, replacing
 
 Generator = Callable[[], None]  # writes a function's body in the vector language
 
@@ -102,10 +102,15 @@ def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
+def _cache() -> Path:
+    """Each version has its own folder, and on first use clears away those of old ones."""
+    return cache_folder("kernels") / _generators_digest()[:16]
+
+
 def _read_cached(name: str) -> bytes | None:
     # A damaged object would load without complaint and crash later.
     with suppress(OSError):
-        stored = (cache_folder("kernels") / name).read_bytes()
+        stored = (_cache() / name).read_bytes()
         if stored[:32] == _checksum(name, stored[32:]):
             return stored[32:]
     return None
@@ -113,8 +118,9 @@ def _read_cached(name: str) -> bytes | None:
 
 def _write_cached(name: str, code: bytes) -> bytes:
     with suppress(OSError):  # without a cache, the next run only starts more slowly
-        folder = cache_folder("kernels")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (folder := _cache()).is_dir():
+            prune("kernels", HEX * 16)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(folder / name, durable=False) as draft:
             draft.write_bytes(_checksum(name, code) + code)
     return code

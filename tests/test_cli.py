@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 from small_task import LAYERS, REGRESSION, bars, same_weights, train, write_folders
 
 import convlet as cl
@@ -87,6 +88,27 @@ def test_classify_gives_a_bad_file_a_row_and_goes_on(run, home):
     (row,) = csv.DictReader(io.StringIO(out))
     assert (status, row["label"], np.float32(row["confidence"])) == (0, "'=1+1", good[0]["confidence"])
     assert run("classify model.safetensors images/良品/002.png")[1].split()[1] == "良品"
+
+
+def test_a_long_classification_that_is_stopped_keeps_its_rows(run, monkeypatch):
+    def results(net, images, real=cl.Network.results):
+        if images.rows[0] == 50:
+            raise cl.DataError("The job ends here.")
+        return real(net, images)
+
+    monkeypatch.setattr(cl.Network, "results", results)
+    monkeypatch.setattr("convlet.cli.labelling._IMAGES_AT_A_TIME", 25)
+    monkeypatch.setattr("convlet.training.progress._REPORT_SECONDS", -1)
+    _, out, err = run("classify model.safetensors images --csv")
+    assert len(out.splitlines()) == 1 + 50 and "25 of 60 images" in err
+
+
+def test_classify_takes_a_table_or_a_mat_file(run, home):
+    (home / "list.csv").write_text("file\nimages/良品/002.png\n", "utf-8")
+    assert run("classify model.safetensors list.csv")[1].split()[1] == "良品"
+    savemat(home / "data.mat", {"X": np.moveaxis(bars(2)[0], 0, -1)})
+    rows = json.loads(run("classify model.safetensors data.mat --json")[1])
+    assert [(row["path"], row["label"]) for row in rows] == [("image 0", CLASSES[0]), ("image 1", CLASSES[1])]
 
 
 def test_classify_prints_a_regressions_responses(run):

@@ -1,10 +1,8 @@
 """The command that labels files. There may be a great many, so their rows come out as they are ready."""
 
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +19,7 @@ from convlet.cli.reading import Pages, chosen_pages
 from convlet.cli.results import ModelPath, Threads
 from convlet.data import as_datastore
 from convlet.data.wording import counted
-from convlet.training.progress import say
+from convlet.training.progress import paced, say
 
 Digit = Annotated[
     bool,
@@ -30,8 +28,7 @@ Digit = Annotated[
     ),
 ]
 
-_AT_A_TIME = 512  # images
-_REPORT_SECONDS = 15.0
+_IMAGES_AT_A_TIME, _VALUES_AT_A_TIME = 2048, 2**25
 
 
 def classify(
@@ -76,14 +73,9 @@ def classify(
 
 def _results(net: cl.Network, images: cl.ImageDatastore, statuses: Counter[str]) -> Iterator[cl.Result]:
     """Counts the statuses, names the unreadable files, and tells how a long job is going."""
-    started = reported = time.monotonic()
-    for start in range(0, len(images), _AT_A_TIME):
-        if start and (now := time.monotonic()) - reported > _REPORT_SECONDS:
-            left = timedelta(seconds=round((now - started) * (len(images) / start - 1)))
-            say(f"{start:,} of {len(images):,} images, with about {left} to go")
-            reported = now
-        part = images[start : start + _AT_A_TIME]
-        for position, row in enumerate(net.results(part), start):
+    step = min(max(_VALUES_AT_A_TIME // net.model.graph.input.shape.size, 16), _IMAGES_AT_A_TIME)
+    for part in paced(len(images), step):
+        for position, row in enumerate(net.results(images[part]), part.start):
             statuses[row.status] += 1
             named = row if row.path else row._replace(path=f"image {position}")
             if row.status == "unreadable":

@@ -1,6 +1,5 @@
 """The outputs of a network's frozen part, computed once so that training runs only the layers after it."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -14,11 +13,10 @@ from convlet.graph import Graph, Node
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 from convlet.training.options import TrainingOptions
-from convlet.training.progress import say
+from convlet.training.progress import paced
 from convlet.training.schedule import Schedule
 
 _CHUNK_VALUES = 2**24  # of images or of features, whichever are larger
-_REPORT_SECONDS = 15.0
 
 
 def worthwhile_bottleneck(graph: Graph, schedule: Schedule) -> Node | None:
@@ -41,13 +39,10 @@ def extractor(
     step = max(1, _CHUNK_VALUES // max(graph.input.shape.size, bottleneck.shape.size))
 
     def extract(images: Images) -> Floats:
-        shape, reported = (len(images), *bottleneck.shape), time.monotonic()
+        shape = len(images), *bottleneck.shape
         features = storage.allocate(shape, np.dtype(np.float32), storage.memory_budget(), None)
-        for start in range(0, len(images), step):
-            if options.verbose and time.monotonic() - reported > _REPORT_SECONDS:
-                say(f"  {start:,} of {len(images):,} images")
-                reported = time.monotonic()
-            features[start : start + step] = team.divided(engine.predict, images[start : start + step])
+        for part in paced(len(images), step, options.verbose):
+            features[part] = team.divided(engine.predict, images[part])
         return features
 
     return extract

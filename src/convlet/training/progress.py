@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 from convlet.data.wording import printable
@@ -13,7 +15,7 @@ from convlet.training.schedule import Schedule
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_REDRAW_SECONDS = 0.2
+_REDRAW_SECONDS, _REPORT_SECONDS = 0.2, 15.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,17 @@ class TrainingInfo:
 def say(message: str) -> None:
     if leads():
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def paced(count: int, step: int, verbose: bool = True) -> Iterator[slice]:
+    """Consecutive slices of so many images. A job that proves long says now and then how much is left."""
+    started = reported = time.monotonic()
+    for start in range(0, count, step):
+        if verbose and start and (now := time.monotonic()) - reported > _REPORT_SECONDS:
+            left = timedelta(seconds=round((now - started) * (count / start - 1)))
+            say(f"  {start:,} of {count:,} images, with about {left} to go")
+            reported = now
+        yield slice(start, start + step)
 
 
 class Display:

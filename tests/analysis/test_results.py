@@ -146,7 +146,9 @@ def test_onnx_runtime_gives_the_same_labels_and_statuses(which, request, tmp_pat
     session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
     images = np.concatenate([TEST[0][:200], BLACK, BLACK + 130, TEST[0][:5] // 9])
     labels, found = session.run(["label", "status"], {"images": images})
-    assert (labels.tolist(), found.tolist()) == (net.classify(images).tolist(), statuses(net, images))
+    assert list(zip(labels, found, strict=True)) == [
+        (it.label or "", it.status) for it in net.results(images)
+    ]
     assert found[-7:].tolist() == [UNLIKE] * 7
     for level in (0, 130):
         assert session.run(["status"], {"images": np.full((1, 47, 61, 3), level, np.uint8)})[0] == UNLIKE

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from convlet.analysis.tables import save_csv
 from convlet.data import ImageDatastore, as_datastore
 from convlet.data.table import read_table
 from convlet.errors import ConvletError, DataError
@@ -134,3 +135,10 @@ def test_a_damaged_table_raises_only_convlet_errors(folder, text, edits):
         assert len(images) == len(read_table(path).files) and repr(images)
     except ConvletError:
         assert edits
+
+
+@given(st.text("'=+-@1v", min_size=1, max_size=4))
+def test_a_label_that_was_kept_from_running_as_a_formula_reads_back(tmp_path_factory, label):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    save_csv(path, [["file", "label"], ["1.png", label], ["2.png", "other"]])
+    assert read_table(path, regression=False).labels == [(label,), ("other",)]

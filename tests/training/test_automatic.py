@@ -144,7 +144,7 @@ def test_arrays_with_other_axes(shape, message):
 
 def test_one_command_and_its_held_out_files(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    write_folders(tmp_path / "images", *bars(60, classes=("<b>", "a, b", "良品")))
+    write_folders(tmp_path / "images", *bars(60, classes=("-ve", "a, b", "良品")))
     assert main(["train", "images", "-o", "m.safetensors", "--validation-patience", "50"]) == 0
     net, listed = cl.load("m.safetensors"), cl.ImageDatastore.from_table("m.held-out.csv")
     assert listed.files == cl.ImageDatastore("images").split_each_label(0.85)[1].files

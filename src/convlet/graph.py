@@ -11,6 +11,7 @@ from convlet.checks import suggestion
 from convlet.errors import LayerError
 from convlet.layers import (
     Addition,
+    BatchNormalization,
     Classification,
     FullyConnected,
     ImageInput,
@@ -42,6 +43,11 @@ class Node:
         return {f"{self.name}.{parameter.role}": parameter for parameter in owned}
 
     @property
+    def measures_statistics(self) -> bool:
+        """Whether training normalizes by each batch here, and must measure the statistics for prediction."""
+        return isinstance(self.layer, BatchNormalization) and not self.layer.keep_statistics
+
+    @property
     def multiplications(self) -> int:
         return self.layer.multiplications(self.input_shapes[0]) if self.inputs else 0
 
@@ -61,7 +67,7 @@ class Graph:
             )
         entries: list[_Entry] = []
         _flatten(layers, entries, previous=None)
-        names = _names([layer for layer, _ in entries])
+        names = filled_names([(layer.name, layer.stem) for layer, _ in entries])
         nodes: dict[str, Node] = {}
         for position, (name, (layer, sources)) in enumerate(zip(names, entries, strict=True)):
             inputs = tuple(names[source] if isinstance(source, int) else source for source in sources)
@@ -165,10 +171,10 @@ def _flatten(layers: Sequence[Layer], entries: list[_Entry], previous: int | str
     return previous
 
 
-def _names(layers: list[Layer]) -> list[str]:
+def filled_names(names_and_stems: Sequence[tuple[str | None, str]]) -> list[str]:
     """Name the unnamed as MATLAB does: by kind, with a number where the kind repeats."""
-    taken = {layer.name for layer in layers}
-    unnamed = Counter(layer.stem for layer in layers if layer.name is None)
+    taken = {name for name, _ in names_and_stems}
+    unnamed = Counter(stem for name, stem in names_and_stems if name is None)
     numbers = {stem: count(1) for stem in unnamed}
 
     def fresh(stem: str) -> str:
@@ -176,7 +182,7 @@ def _names(layers: list[Layer]) -> list[str]:
             return stem
         return next(name for number in numbers[stem] if (name := f"{stem}_{number}") not in taken)
 
-    return [layer.name or fresh(layer.stem) for layer in layers]
+    return [name or fresh(stem) for name, stem in names_and_stems]
 
 
 def _connect(name: str, layer: Layer, inputs: tuple[str, ...], earlier: dict[str, Node]) -> Node:

@@ -81,9 +81,8 @@ class History:
         yield list(columns)
         for start in range(0, len(self), _ROWS_AT_ONCE):
             parts = (column[start : start + _ROWS_AT_ONCE] for column in columns.values())
-            yield from zip(
-                *([cell if cell == cell else None for cell in part] for part in parts), strict=True
-            )
+            cells = ([cell if cell == cell else None for cell in part] for part in parts)
+            yield from zip(*cells, strict=True)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Save `table()`, as UTF-8 that spreadsheets recognize."""

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from convlet.errors import LayerError, OptionError
 from convlet.graph import Graph, Node
 from convlet.layers import (
-    BatchNormalization,
     Classification,
     Dropout,
     FullyConnected,
@@ -97,12 +96,11 @@ def weights_for(graph: Graph, weights: Mapping[str, Floats]) -> dict[str, Floats
 
 
 def _changes_in_training(node: Node) -> bool:
-    layer = node.layer
-    return (
-        isinstance(layer, Dropout)
-        or (isinstance(layer, BatchNormalization) and not layer.keep_statistics)
-        or any(parameter.learn_rate_factor for parameter in node.parameters.values())
-    )
+    return isinstance(node.layer, Dropout) or node.measures_statistics or _learns(node)
+
+
+def _learns(node: Node) -> bool:
+    return any(parameter.learn_rate_factor for parameter in node.parameters.values())
 
 
 def _last_features(graph: Graph) -> tuple[str, Node | None]:
@@ -129,7 +127,7 @@ def _frozen(body: Graph, freeze: Freeze) -> list[Layer]:
 
 def _thawed(node: Node) -> Layer:
     """Batch norm goes on keeping its statistics, as an imported one may have no true ones to measure."""
-    if any(parameter.learn_rate_factor for parameter in node.parameters.values()):
+    if _learns(node):
         return node.layer
     ones: dict[str, Any] = {key: 1 for key in vars(node.layer) if key.endswith("_learn_rate_factor")}
     return replace(node.layer, **ones)

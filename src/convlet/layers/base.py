@@ -13,6 +13,16 @@ from convlet.layers.initializers import NAMED, Fans, Floats, Initializer, Sizes
 
 Initial = str | Initializer | Floats
 
+# What PyTorch calls the array of each role.
+TORCH_NAMES = {
+    "weights": "weight",
+    "bias": "bias",
+    "scale": "weight",
+    "offset": "bias",
+    "trained_mean": "running_mean",
+    "trained_variance": "running_var",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Parameter:

@@ -56,9 +56,8 @@ class Window(NamedTuple):
         slides = []
         for axis in range(2):
             plain = Slide(pair(size)[axis], pair(stride)[axis], pair(dilation)[axis])
-            slides.append(
-                Slide(plain.taps, plain.stride, plain.dilation, *_pads(padding, axis, plain, shape[axis]))
-            )
+            before, after = _pads(padding, axis, plain, shape[axis])
+            slides.append(Slide(plain.taps, plain.stride, plain.dilation, before, after))
         return cls(*slides)
 
     @property

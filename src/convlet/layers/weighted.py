@@ -48,16 +48,13 @@ class Weighted(Layer):
     def parameters(self, shape: Shape) -> tuple[Parameter, ...]:
         sizes, fans = self._weights_and_fans(shape)
         initial: Initial = self.weights_initializer if self.weights is None else self.weights
-        weights = Parameter(
-            "weights", sizes, initial, True, self.weight_learn_rate_factor, self.weight_l2_factor, fans
-        )
+        factors = self.weight_learn_rate_factor, self.weight_l2_factor
+        weights = Parameter("weights", sizes, initial, True, *factors, fans)
         if self.bias is False:
             return (weights,)
         initial = self.bias_initializer if self.bias is None else self.bias
-        sizes = (self.output_shape(shape).channels,)
-        return weights, Parameter(
-            "bias", sizes, initial, True, self.bias_learn_rate_factor, self.bias_l2_factor, fans
-        )
+        factors = self.bias_learn_rate_factor, self.bias_l2_factor
+        return weights, Parameter("bias", (self.output_shape(shape).channels,), initial, True, *factors, fans)
 
     def multiplications(self, shape: Shape) -> int:
         _, (fan_in, _) = self._weights_and_fans(shape)

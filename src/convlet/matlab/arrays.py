@@ -94,17 +94,15 @@ def concatenate(items: Sequence[Value], axis: int) -> Value:
         return "".join(filled)
     if any(map(is_cell, items)):
         return np.concatenate([it if is_cell(it) else cell([it]) for it in filled] or [cell([])], axis)
-    if any(
-        isinstance(item, String) or getattr(item, "dtype", np.dtype(float)).kind == "U" for item in filled
-    ):
-        check_size(
-            max(len(item) if isinstance(item, str) else item.itemsize // 4 for item in filled), len(filled)
-        )
-        return np.concatenate(
-            [it if isinstance(it, np.ndarray) and it.dtype.kind == "U" else [[as_text(it)]] for it in filled],
-            axis,
-        )
+    if any(isinstance(item, String) or _is_texts(item) for item in filled):
+        longest = max(len(item) if isinstance(item, str) else item.itemsize // 4 for item in filled)
+        check_size(longest, len(filled))
+        return np.concatenate([item if _is_texts(item) else [[as_text(item)]] for item in filled], axis)
     return np.concatenate([numbers(item) for item in filled], axis)
+
+
+def _is_texts(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "U"
 
 
 def _grid(value: Value) -> Array:
@@ -171,9 +169,8 @@ def place(value: Value, indices: Sequence[Value], new: Value, *, braces: bool = 
     if not braces and isinstance(new, np.ndarray) and new.shape == (0, 0) and len(indices) == 1:
         kept = np.delete(grid.ravel("F"), _positions(indices[0], grid.size))
         return _like(value, kept[:, None] if len(grid) > 1 else kept[None])
-    if is_cell(value) != (braces or is_cell(new)) or isinstance(value, tuple) != (
-        isinstance(new, tuple) and not braces
-    ):
+    gives_cells, gives_layers = braces or is_cell(new), isinstance(new, tuple) and not braces
+    if is_cell(value) != gives_cells or isinstance(value, tuple) != gives_layers:
         raise TypeError
     if not (is_cell(value) or isinstance(value, tuple)):
         grid, items = numbers(value).astype(float), numbers(new)

@@ -68,9 +68,7 @@ def _augmented(call: Invocation) -> Unknown:
     options = named(call, ["size", "images", "labels"][: 1 + len(sources)], known)
     source = _data(call, *sources)
     data = source.data
-    if not (
-        isinstance(mode := options.given("outputsizemode") or "resize", str) and mode.lower() == "resize"
-    ):
+    if str(options.given("outputsizemode") or "resize").lower() != "resize":
         data = altered(data, call.statement)
     assert data is not None
     augmenter = options.given("dataaugmentation")
@@ -80,11 +78,7 @@ def _augmented(call: Invocation) -> Unknown:
 
 def _classes(call: Invocation) -> Value:
     table = call.name.lower() == "counteachlabel"
-    if (
-        len(call.arguments) == 1
-        and not unknowns(call.arguments)
-        and isinstance(call.arguments[0], np.ndarray)
-    ):
+    if len(call.arguments) == 1 and isinstance(call.arguments[0], np.ndarray):
         return np.unique(call.arguments[0])[:, None] if call.name.lower() == "categories" else _fact(call)
     return replace(_fact(call), role="class table" if table else "classes")
 

@@ -116,9 +116,8 @@ class Evaluator(ABC):
     def _key(self, node: Node, result: Unknown) -> str:
         """The expression nearest to its use in the main script, or the variable of which it is an element."""
         target = node.children[0] if node.kind == "()" else node
-        is_element = node.kind == "()" and (
-            target.kind != "identifier" or target.word in self.scope.variables
-        )
+        is_function = target.kind == "identifier" and target.word not in self.scope.variables
+        is_element = node.kind == "()" and not is_function
         if result.key and (is_element or not self.scope.is_main):
             return result.key
         return node.key if "=" not in node.key else result.key
@@ -256,9 +255,7 @@ class Evaluator(ABC):
             return result
         if name in FUNCTIONS and (name in CONTAINERS or not unknowns(arguments)):
             return self.attempt(node, arguments, lambda: FUNCTIONS[name](*arguments))
-        is_variable = node.kind == "identifier" and not name.endswith(
-            "Layer"
-        )  # such as firstlayer, never set
+        is_variable = node.kind == "identifier" and not name.endswith("Layer")  # such as firstlayer, unset
         function = toolbox.TOOLBOX.get(name.lower()) or DATA.get(name.lower())
         if not function and name.lower().endswith("layer") and (not is_variable or name.lower() in LAYERS):
             function = toolbox.layer
@@ -292,17 +289,15 @@ class Evaluator(ABC):
             elif unknowns([owner, name]):
                 changed = self.unknown(target, [owner, name, new])
             else:
-                changed = self.attempt(
-                    target, [owner, new], partial(_with_field, owner, name, new, target.line)
-                )
+                work = partial(_with_field, owner, name, new, target.line)
+                changed = self.attempt(target, [owner, new], work)
         else:
             indices, braces = self.indices(target, owner), target.kind == "{}"
             if unknowns([owner, *indices]) or (isinstance(new, Unknown) and not braces):
                 changed = self.unknown(target, [new, owner, *indices])
             else:
-                changed = self.attempt(
-                    target, [owner, new], partial(arrays.place, owner, indices, new, braces=braces)
-                )
+                work = partial(arrays.place, owner, indices, new, braces=braces)
+                changed = self.attempt(target, [owner, new], work)
         return self.replaced(target.children[0], changed)
 
     def _existing(self, node: Node) -> Value:

@@ -49,9 +49,9 @@ def _training(script: MatlabScript, usage: str) -> Iterator[str]:
     names: dict[tuple[Any, ...], str] = {}
     training = yield from _cut(script.training_cuts, names)
     if script.validation is not None:
-        held_out = (
-            (yield from _cut(script.validation_cuts, names)) if script.validation_cuts else "sys.argv[2]"
-        )
+        held_out = "sys.argv[2]"
+        if script.validation_cuts:
+            held_out = yield from _cut(script.validation_cuts, names)
         words = [f"validation_data={held_out}", *_keywords(script.validation)]
         yield f"options = options.replace({', '.join(words)})"
     yield f"net = cl.train_network({training}, layers, options)"

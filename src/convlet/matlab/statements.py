@@ -36,6 +36,7 @@ _HARMLESS = """
     gca gcf gcp gpuDevice gpuDeviceCount gpuDeviceTable grid hold home legend nexttile parpool pause rng
     save shg snapnow tic toc ver warning who whos workspace
 """
+_DEFINITION = "function_definition"
 _CHOICES = ("elseif_clause", "else_clause", "case_clause", "otherwise_clause")
 
 
@@ -49,11 +50,9 @@ class Reader(Evaluator):
     def __init__(self, root: Node, supplied: Variables, folder: Path = Path()) -> None:
         super().__init__(root, supplied)
         self._folder = folder
-        definitions = [it for it in root.children if it.kind == "function_definition"]
+        definitions = [it for it in root.children if it.kind == _DEFINITION]
         self.functions = {it.first("identifier").word: it for it in definitions}
-        self.body = replace(
-            root, children=tuple(it for it in root.children if it.kind != "function_definition")
-        )
+        self.body = replace(root, children=tuple(it for it in root.children if it.kind != _DEFINITION))
         self._main = definitions[0] if definitions and not self.body.children else None
         if self._main:
             self.body = self._main.first("block")
@@ -162,9 +161,8 @@ class Reader(Evaluator):
         if names and all(isinstance(name, str) and name.isidentifier() for name in names):
             loaded = self.call("load", node, [], [], 1)
             for name in names:
-                self.scope.variables[name] = replace(
-                    loaded, is_network=is_network(self.scope.variables.get(name))
-                )
+                was_network = is_network(self.scope.variables.get(name))
+                self.scope.variables[name] = replace(loaded, is_network=was_network)
         else:
             networks = [name for name, value in self.scope.variables.items() if is_network(value)]
             self._forget(networks, f"the load in line {node.line} may replace it, as it names no variables")
@@ -233,9 +231,8 @@ class Reader(Evaluator):
             if jump.args[0] != jump_kind and jump_kind != "return_statement":
                 if not scope.exits.get(jump_kind):
                     raise
-                scope.exits.setdefault(jump.args[0], []).append(
-                    (scope.variables, scope.exits[jump_kind][0][1])
-                )
+                _, reason = scope.exits[jump_kind][0]
+                scope.exits.setdefault(jump.args[0], []).append((scope.variables, reason))
         finally:
             for variables, reason in scope.exits.pop(jump_kind, []):
                 scope.variables = self._joined(scope.variables, variables, reason)
@@ -372,11 +369,9 @@ def _doubted(value: Value, reason: str) -> Unknown:
 def _is_same(first: Value, second: Value) -> bool:
     if type(first) is not type(second) or is_cell(first) or is_cell(second):
         return False
-    return (
-        np.array_equal(first, second)
-        if isinstance(first, np.ndarray)
-        else isinstance(first, str) and first == second
-    )
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    return isinstance(first, str) and first == second
 
 
 def _matches(subject: Value, case: Value) -> bool:

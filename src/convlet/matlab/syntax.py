@@ -70,9 +70,8 @@ class Node:
 
     def first(self, kind: str) -> "Node":
         """The first child of this kind, or an empty stand-in."""
-        return next((it for it in self.children if it.kind == kind), None) or Node(
-            kind, self.line, self.source[:0]
-        )
+        found = next((it for it in self.children if it.kind == kind), None)
+        return found or Node(kind, self.line, self.source[:0])
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.quote}"
@@ -163,9 +162,8 @@ class _Converter:
             return self.call(parsed, self.field(owner, _parts(parsed)[0], start), start)
         if parsed.type == "indirect_access":
             return self.node("field", parsed, owner, *self.convert(parsed).children, start=start)
-        return self.node(
-            "field", parsed, owner, self.node("char", parsed, word=self.text(parsed)), start=start
-        )
+        name = self.node("char", parsed, word=self.text(parsed))
+        return self.node("field", parsed, owner, name, start=start)
 
     def tokens(self, parsed: "Parsed") -> Iterator[Node | str]:
         """Operands and operators in a row, because the grammar reads -2^2, 2^3^2 and a==b|c wrongly."""

@@ -1,14 +1,13 @@
 """The Deep Learning Toolbox functions that describe layers, graphs and options."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import MISSING, fields, replace
-from itertools import count
 
 import numpy as np
 
 from convlet.augmenter import ImageAugmenter
 from convlet.formats.matlab.graphs import LAYERS, chained, endpoint
+from convlet.graph import filled_names
 from convlet.layers import Layer
 from convlet.matlab.values import Argument, Call, Invocation, LayerGraph, Value, unknowns
 from convlet.training.options import OPTIONS
@@ -68,17 +67,15 @@ def layer(call: Invocation) -> tuple[Call]:
 
 def _add_layers(graph: LayerGraph, layers: tuple[Call, ...]) -> LayerGraph:
     """Unnamed layers are named here, so that later statements can connect them."""
-    taken = {_name(it) for it in (*graph.layers, *layers) if it.given("name")}
-    stems = [getattr(LAYERS.get(it.function.lower()), "stem", "layer") for it in layers]
-    unnamed = Counter(stem for stem, it in zip(stems, layers, strict=True) if not it.given("name"))
-    numbers, added = {stem: count(1) for stem in unnamed}, []
-    for stem, it in zip(stems, layers, strict=True):
-        if not it.given("name"):
-            numbered = (name for number in numbers[stem] if (name := f"{stem}_{number}") not in taken)
-            name = stem if unnamed[stem] == 1 and stem not in taken else next(numbered)
-            it = it.changed("name", Argument("Name", name, it.line))
-        added.append(it)
-    return LayerGraph((*graph.layers, *added), (*graph.connections, *chained(map(_name, added))))
+    every = (*graph.layers, *layers)
+    stems = [getattr(LAYERS.get(it.function.lower()), "stem", "layer") for it in every]
+    given = [_name(it) if it.given("name") else None for it in every]
+    names = filled_names(list(zip(given, stems, strict=True)))[len(graph.layers) :]
+    added = [
+        it if it.given("name") else it.changed("name", Argument("Name", name, it.line))
+        for it, name in zip(layers, names, strict=True)
+    ]
+    return LayerGraph((*graph.layers, *added), (*graph.connections, *chained(names)))
 
 
 def _name(layer: Call) -> str:

@@ -195,10 +195,8 @@ def _check_inputs(call: Call, graph: Graph) -> None:
 
 def class_weights(calls: tuple[Call, ...]) -> Any:
     for call in calls:
-        if (
-            "classweights" in call.arguments
-            and str(weights := known(call.arguments["classweights"])) != "none"
-        ):
+        weights = known(call.arguments["classweights"]) if "classweights" in call.arguments else "none"
+        if str(weights) != "none":
             classes = call.given("classes")
             if isinstance(weights, str) or classes is None or (isinstance(classes, Unknown) and classes.role):
                 return weights

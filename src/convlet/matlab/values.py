@@ -112,13 +112,9 @@ def check_size(*sizes: float) -> None:
 def size_of(value: Value) -> int:
     if isinstance(value, LayerGraph):
         return len(value.layers) + len(value.connections)
-    return (
-        value.size
-        if isinstance(value, np.ndarray)
-        else len(value)
-        if isinstance(value, str | tuple | dict)
-        else 1
-    )
+    if isinstance(value, np.ndarray):
+        return value.size
+    return len(value) if isinstance(value, str | tuple | dict) else 1
 
 
 def numbers(value: Value) -> Array:

@@ -66,9 +66,7 @@ def sweep(
     seeds = [options.seed] if seeds is None else checked_seeds(seeds)
     outlines = list(_outlines(starts.values()))
     datastore = shared_data(data, outlines)
-    validation = (
-        None if options.validation_data is None else _like(options.validation_data, datastore, outlines)
-    )
+    validation = _validation(options.validation_data, datastore, outlines)
     splits = _splits(datastore, validation, folds)
     ledger = Ledger(Path(run_dir) if run_dir is not None else fresh_folder("sweeps"))
     if run_dir is None and options.verbose:
@@ -167,9 +165,9 @@ def _outlines(starts: Iterable[Start]) -> Iterator[Graph | None]:
             yield outline_of(start)
 
 
-def _like(data: Any, datastore: ImageDatastore, outlines: Sequence[Graph | None]) -> ImageDatastore:
+def _validation(data: Any, training: ImageDatastore, outlines: list[Graph | None]) -> ImageDatastore | None:
     layer = next((graph.input for graph in outlines if graph is not None), None)
-    return as_datastore(data, layer, regression=datastore.classes is None)
+    return None if data is None else as_datastore(data, layer, regression=training.classes is None)
 
 
 def _splits(datastore: ImageDatastore, validation: ImageDatastore | None, folds: int | None) -> list[_Split]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convlet import surgery
-from convlet.analysis.evaluation import as_responses, class_numbers
 from convlet.analysis.tables import listed
 from convlet.data import (
     ImageDatastore,
@@ -23,15 +22,16 @@ from convlet.engines import describe_hardware, open_engine
 from convlet.engines.devices import choose_device
 from convlet.engines.interface import Engine, Images, Recipe, Targets
 from convlet.engines.team import Team, join_team
-from convlet.errors import DataError, LayerError, OptionError
+from convlet.errors import LayerError, OptionError
 from convlet.graph import Graph
-from convlet.layers import BatchNormalization, ImageInput, Layer
+from convlet.layers import ImageInput, Layer
 from convlet.model import Model
 from convlet.training.features import extractor, worthwhile_bottleneck
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.schedule import Schedule
 from convlet.training.sharing import load_together
+from convlet.training.targets import class_weights, labelled, training_targets, validation_targets
 
 _LARGE_WORKSPACE = 10**9  # bytes
 
@@ -81,7 +81,7 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     model = _first_model(start, datastore, outline, options.seed)
     device, team = _device(options), join_team()
     _check_batch_size(model.graph, schedule.batch_size, team)
-    targets = _targets(datastore, model)
+    targets = training_targets(datastore, model)
     recipe = _recipe(options, model, targets, team)
 
     layer = model.graph.input
@@ -90,7 +90,7 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     held_out = None
     if options.validation_data is not None:
         held_out = labelled(options.validation_data, outline, "Validation")
-        held_out_targets = _validation_targets(held_out, model)
+        held_out_targets = validation_targets(held_out, model)
     for note in notes if options.class_weights is None else ():
         say(note)
 
@@ -113,9 +113,7 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     pictured = training, validation
     if bottleneck is not None:
         if options.verbose:
-            say(
-                f"The layers up to {bottleneck.name!r} are frozen, so each image goes through them only once."
-            )
+            say(f"The layers up to {bottleneck.name!r} are frozen, so each image passes them only once.")
         extract = extractor(model, bottleneck, options, device, team)
         training = Examples(extract(training.images), targets)
         validation = validation and Examples(extract(validation.images), validation.targets)
@@ -168,17 +166,6 @@ def _fitted_to(samples: Samples, model: Model, fresh: ImageInput | None, options
     return replace(model, weights={**model.weights, **statistics}, brightest=samples.brightest)
 
 
-def labelled(data: Any, graph: Graph, purpose: str) -> ImageDatastore:
-    """Data as a datastore that is sure to have images and labels."""
-    datastore = as_datastore(data, graph.input, regression=graph.task == "regression")
-    if not len(datastore):
-        raise DataError(f"{purpose} needs images, and was given none.")
-    datastore.require_labels()
-    if graph.task != "regression" and datastore.classes is None:
-        raise DataError(f"{purpose} of a classifier needs classes: whole numbers, text or one-hot rows.")
-    return datastore
-
-
 def _metric(graph: Graph) -> str:
     return "rmse" if graph.task == "regression" else "accuracy"
 
@@ -209,8 +196,7 @@ def _check_batch_size(graph: Graph, batch_size: int, team: Team) -> None:
             "Start fewer, or raise mini_batch_size."
         )
     for node in graph.nodes:
-        measures = isinstance(node.layer, BatchNormalization) and not node.layer.keep_statistics
-        if measures and batch_size // team.size * node.shape.height * node.shape.width == 1:
+        if node.measures_statistics and batch_size // team.size * node.shape.height * node.shape.width == 1:
             raise LayerError(
                 f"Layer {node.name!r} would normalize one value by itself, which erases it. "
                 f"Use a mini_batch_size of {2 * team.size} or more, or remove the layer."
@@ -234,47 +220,9 @@ def _first_model(
             f"The network has {graph.output.shape.size} outputs, but the data has {len(classes)} classes: "
             f"{listed(classes)}. Make the last FullyConnected size {len(classes)}, or leave its size out."
         )
-    return (
-        replace(start, classes=classes)
-        if isinstance(start, Model)
-        else Model.initialize(graph, seed, classes)
-    )
-
-
-def _targets(datastore: ImageDatastore, model: Model) -> Targets:
-    targets, unknown = _matched(datastore, model)
-    if len(unknown):
-        raise DataError(
-            f"The network has no class {listed(unknown)}; its classes are {listed(_classes(model))}. "
-            "Rename or remove those images, or change its classes with net.with_classes(...)."
-        )
-    return targets
-
-
-def _validation_targets(datastore: ImageDatastore, model: Model) -> Targets:
-    targets, unknown = _matched(datastore, model)
-    if len(unknown) and (targets < 0).all():
-        raise DataError(
-            f"The validation classes, {listed(unknown)}, are none of the training classes, "
-            f"{listed(_classes(model))}. Give them the same names."
-        )
-    if len(unknown):
-        count = (targets < 0).sum()
-        say(f"Training has no class {listed(unknown)}, so {count:,} validation images count as wrong.")
-    return targets
-
-
-def _matched(datastore: ImageDatastore, model: Model) -> tuple[Targets, list[Any]]:
-    """The targets, and the labels that match no class."""
-    labels = datastore.require_labels()
-    if model.classes is None:
-        return as_responses(labels, model.graph.output.shape.size), []
-    targets = class_numbers(labels, model.classes)
-    return targets, sorted(set(labels[targets < 0].tolist()))
-
-
-def _classes(model: Model) -> list[str]:
-    return [] if model.classes is None else list(map(str, model.classes.tolist()))
+    if isinstance(start, Model):
+        return replace(start, classes=classes)
+    return Model.initialize(graph, seed, classes)
 
 
 def _recipe(options: TrainingOptions, model: Model, targets: Targets, team: Team) -> Recipe:
@@ -283,28 +231,10 @@ def _recipe(options: TrainingOptions, model: Model, targets: Targets, team: Team
         l2_regularization=options.l2_regularization,
         gradient_threshold=options.gradient_threshold,
         gradient_threshold_method=options.gradient_threshold_method or "l2norm",
-        class_weights=options.class_weights
-        and _class_weights(options.class_weights, _classes(model), targets),
+        class_weights=options.class_weights and class_weights(options.class_weights, model, targets),
         label_smoothing=options.label_smoothing,
         seed=options.seed,
         augmenter=options.augmenter,
         precision=options.precision,
         team=team,
     )
-
-
-def _class_weights(given: Any, classes: list[str], targets: Targets) -> tuple[float, ...]:
-    if given == "balanced":  # every class that has images weighs the same, and the average image weighs 1
-        counts = np.bincount(targets, minlength=len(classes)).tolist()
-        return tuple(
-            len(targets) / (int(np.count_nonzero(counts)) * count) if count else 1.0 for count in counts
-        )
-    if isinstance(given, dict):
-        if strays := sorted(given.keys() - set(classes)):
-            raise OptionError(f"class_weights names {listed(strays)}, but the classes are {listed(classes)}.")
-        return tuple(given.get(name, 1.0) for name in classes)
-    if len(given) != len(classes):
-        raise OptionError(
-            f"class_weights has {len(given)} values, but there are {len(classes)} classes: {listed(classes)}."
-        )
-    return tuple(given)

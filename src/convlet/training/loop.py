@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from convlet.history import History
-from convlet.layers import BatchNormalization
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 from convlet.surgery import weights_for
@@ -60,10 +59,7 @@ class Run:
         self._set_weights(self._model.weights)
         self._record = Record(job.metric, job.validation is not None, job.options.objective)
         self._display = Display(job.schedule, job.metric)
-        self._has_statistics = any(
-            isinstance(layer, BatchNormalization) and not layer.keep_statistics
-            for layer in job.model.graph.layers
-        )
+        self._has_statistics = any(node.measures_statistics for node in job.model.graph.nodes)
         self._best: Weights = {}
         self._started = self._saved_at = self._snapshot_due = time.monotonic()
         if checkpoint is not None:
@@ -154,9 +150,8 @@ class Run:
         self._step_seconds = max((time.monotonic() - started) / count, 1e-5)
         if not steps.finite.all():
             good = int(steps.finite.argmin())
-            self._record.add_steps(
-                replace(steps, loss=steps.loss[:good], accuracy=steps.accuracy[:good]), rates[:good]
-            )
+            before = replace(steps, loss=steps.loss[:good], accuracy=steps.accuracy[:good])
+            self._record.add_steps(before, rates[:good])
             raise _DivergedError(f"At iteration {first + good:,}, the loss or a weight")
         self._record.add_steps(steps, rates)
         self._take_snapshot()
@@ -185,9 +180,8 @@ class Run:
 
     def _measure_statistics(self, count: int = VALIDATION_SAMPLE) -> None:
         if self._has_statistics:
-            self._engine.measure_statistics(
-                self._job.training.images, self._schedule.statistics_order[:count]
-            )
+            sample = self._schedule.statistics_order[:count]
+            self._engine.measure_statistics(self._job.training.images, sample)
 
     def _validate(self) -> None:
         self._measure_statistics()
@@ -231,23 +225,20 @@ class Run:
     @property
     def _checkpoint_period(self) -> int:
         by_epoch = self._options.checkpoint_frequency_unit == "epoch"
-        return (self._options.checkpoint_frequency or 0) * (
-            self._schedule.iterations_per_epoch if by_epoch else 1
-        )
+        unit = self._schedule.iterations_per_epoch if by_epoch else 1
+        return (self._options.checkpoint_frequency or 0) * unit
 
     def _checkpoint_is_due(self) -> bool:
         period = self._checkpoint_period
-        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS or bool(
-            period and self._iteration % period == 0
-        )
+        is_asked_for = period > 0 and self._iteration % period == 0
+        return is_asked_for or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
 
     def _save(self, reason: str = "Still training") -> None:
         if self._iteration > self._saved_iteration:
             self._measure_statistics()  # so that the checkpoint also serves as a model
             history = self._history(reason, self._iteration)
-            self._folder.save(
-                Checkpoint(self._usable_model(), history, self._engine.get_solver_state(), self._best)
-            )
+            model, solver_state = self._usable_model(), self._engine.get_solver_state()
+            self._folder.save(Checkpoint(model, history, solver_state, self._best))
             self._saved_iteration, self._saved_at = self._iteration, time.monotonic()
 
     def _finish(self, reason: str, hurried: bool) -> Outcome:
@@ -259,12 +250,7 @@ class Run:
             chosen, self._validated = self._record.best_iteration, {}
             self._set_weights(self._best)
 
-        affordable = (
-            int(_HURRIED_SECONDS / max(self._team.gather(self._step_seconds))) * self._schedule.batch_size
-        )
-        self._measure_statistics(
-            min(max(affordable, VALIDATION_SAMPLE), FINAL_SAMPLE) if hurried else FINAL_SAMPLE
-        )
+        self._measure_statistics(self._hurried_sample() if hurried else FINAL_SAMPLE)
         if validates and (self._has_statistics or not self._validated):
             self._validated = self._validation_figures()
         final = {f"final_{name}": value for name, value in self._validated.items()}
@@ -276,6 +262,10 @@ class Run:
         for function in self._options.output_fcn or ():
             function(info)
         return outcome
+
+    def _hurried_sample(self) -> int:
+        steps = int(_HURRIED_SECONDS / max(self._team.gather(self._step_seconds)))
+        return min(max(steps * self._schedule.batch_size, VALIDATION_SAMPLE), FINAL_SAMPLE)
 
     def _fall_back(self, culprit: str) -> Outcome:
         iteration, model = self._last_good_snapshot()

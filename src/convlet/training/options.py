@@ -263,9 +263,8 @@ class TrainingOptions(Settings):
             self._set(name, checked_path("TrainingOptions: run_dir", self.run_dir, "a folder's path"))
 
     def _check_class_weights(self) -> None:
-        given = (
-            self.class_weights.tolist() if isinstance(self.class_weights, np.ndarray) else self.class_weights
-        )
+        given = self.class_weights
+        given = given.tolist() if isinstance(given, np.ndarray) else given
         if isinstance(given, str):
             self._check_choice("class_weights", ["balanced"])
             return

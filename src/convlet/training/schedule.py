@@ -11,10 +11,8 @@ from convlet.engines.interface import Indices
 from convlet.training.options import TrainingOptions
 
 _BASE_ORDER, _EPOCH_ORDER, _STATISTICS_ORDER = range(1, 4)  # separate streams of random numbers
-_WARM_SHARE, _WARM_START = (
-    0.3,
-    0.04,
-)  # one-cycle climbs for this share of the run, from this share of the rate
+_WARM_SHARE = 0.3  # of the run, for which one-cycle climbs
+_WARM_START = 0.04  # of the rate, from which it climbs
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from convlet.engines.batches import checked_images, checked_order, corrected_rat
 from convlet.engines.interface import Images, Indices, Recipe, Steps, Targets
 from convlet.engines.torch import hardware
 from convlet.engines.torch.pixels import Supply, fractions, signed
-from convlet.engines.torch.step import Step, is_measured, normalized_by_batch
+from convlet.engines.torch.step import Step, normalized_by_batch
 from convlet.engines.torch.weights import Weights, downloaded, upload
 from convlet.graph import Node
 from convlet.layers.initializers import Floats
@@ -82,7 +82,7 @@ class TorchEngine:
 
     def measure_statistics(self, images: Images, sample: Indices) -> None:
         images, order = checked_images(images, self._graph.input.shape), checked_order(sample, len(images))
-        nodes = list(filter(is_measured, self._graph.nodes))
+        nodes = [node for node in self._graph.nodes if node.measures_statistics]
         if not nodes or not len(order):
             return
         size, wide = even_batch(len(order), self._own_batch), hardware.widest_float(self._device)

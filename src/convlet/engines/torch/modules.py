@@ -16,6 +16,7 @@ from convlet import layers
 from convlet.errors import LayerError
 from convlet.graph import Graph, Node
 from convlet.layers.activations import Activation
+from convlet.layers.base import TORCH_NAMES
 from convlet.layers.geometry import Window
 from convlet.layers.initializers import Floats
 from convlet.layers.pooling import LocalPooling
@@ -23,15 +24,6 @@ from convlet.layers.weighted import Convolution
 from convlet.model import Model
 
 Rule = Callable[..., Tensor]  # from a layer's inputs to its output
-
-_ATTRIBUTES = {
-    "weights": "weight",
-    "bias": "bias",
-    "scale": "weight",
-    "offset": "bias",
-    "trained_mean": "running_mean",
-    "trained_variance": "running_var",
-}
 
 
 def in_our_layout(tensor: Tensor) -> Tensor:
@@ -108,7 +100,7 @@ class TorchNetwork(nn.Module):
             tensor = tensors[key]
             if parameter.learnable:
                 tensor = nn.Parameter(tensor, requires_grad=parameter.learn_rate_factor > 0)
-            setattr(module, _ATTRIBUTES[parameter.role], tensor)
+            setattr(module, TORCH_NAMES[parameter.role], tensor)
             self.arrays[key] = tensor
         return partial(rule, module)
 

@@ -21,10 +21,6 @@ from convlet.layers import BatchNormalization, Dropout
 from convlet.layers.initializers import Floats
 
 
-def is_measured(node: Node) -> bool:
-    return isinstance(node.layer, BatchNormalization) and not node.layer.keep_statistics
-
-
 def normalized_by_batch(weights: Weights, node: Node, x: Tensor) -> Tensor:
     assert isinstance(node.layer, BatchNormalization)
     scale, offset = (weights.network.arrays[f"{node.name}.{role}"] for role in ("scale", "offset"))
@@ -56,7 +52,8 @@ class Step:
 
         self._rules: dict[str, Rule] = {
             node.name: partial(normalized_by_batch, weights, node)
-            for node in filter(is_measured, graph.nodes)
+            for node in graph.nodes
+            if node.measures_statistics
         }
         for position, node in enumerate(self._dropouts):
             self._rules[node.name] = Dropping(node, self._inputs["keys"][position])
@@ -154,5 +151,6 @@ class Step:
 
     def _cancelled(self) -> list[str]:
         """Biases that batch normalization takes off again. Adam would turn their rounding into steps."""
-        names = [name for name, readers in self._graph.readers.items() if all(map(is_measured, readers))]
+        readers = self._graph.readers
+        names = [name for name in readers if all(node.measures_statistics for node in readers[name])]
         return [f"{name}.bias" for name in names if f"{name}.bias" in self._weights.learning]

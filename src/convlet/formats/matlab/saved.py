@@ -23,6 +23,7 @@ _INPUT_STATISTICS = {
     "min": ("Min",),
     "max": ("Max",),
 }
+_RESCALINGS = {(0, 1): "rescale-zero-one", (-1, 1): "rescale-symmetric"}
 # Settings that Convlet has no word for, with the values at which they change nothing.
 _NEUTRAL = {
     "PaddingValue": [0],
@@ -126,9 +127,7 @@ def _read_input(saved: Record, name: str) -> SavedLayer:
     normalization = plain(transform["Type"]) if transform else "none"
     if normalization == "rescale":
         target = plain(transform["TargetMin"]), plain(transform["TargetMax"])
-        normalization = {(0, 1): "rescale-zero-one", (-1, 1): "rescale-symmetric"}.get(
-            target, f"rescale to {target}"
-        )
+        normalization = _RESCALINGS.get(target, f"rescale to {target}")
     size = plain(saved["InputSize"])
     layer = ImageInput(size, normalization=normalization, name=name)
     statistics = {}

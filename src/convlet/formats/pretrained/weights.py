@@ -11,6 +11,7 @@ import safetensors.numpy
 from convlet.errors import ModelFileError
 from convlet.formats.pretrained.architectures import architecture, known_name
 from convlet.graph import Graph
+from convlet.layers.base import TORCH_NAMES
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
 from convlet.model import Model
@@ -25,14 +26,6 @@ _FILE = "model.safetensors"
 _CLASSES = 1000
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
-_TORCH_ROLES = {
-    "weights": "weight",
-    "bias": "bias",
-    "scale": "weight",
-    "offset": "bias",
-    "trained_mean": "running_mean",
-    "trained_variance": "running_var",
-}
 
 
 def pretrained_model(
@@ -106,7 +99,7 @@ def _arrange(graph: Graph, stored: dict[str, Floats]) -> dict[str, Floats]:
     arrays = {f"{first.name}.mean": _MEAN.copy(), f"{first.name}.standard_deviation": _DEVIATION.copy()}
     for node in others:
         for key, parameter in node.parameters.items():
-            source = f"{node.name}_{_TORCH_ROLES[parameter.role]}"
+            source = f"{node.name}_{TORCH_NAMES[parameter.role]}"
             if source not in stored:
                 raise ModelFileError(f"{source} is missing")
             array = stored.pop(source)

@@ -1,4 +1,4 @@
-"""What users hold and call: a trained network, and the functions that make, load and describe one."""
+"""A trained network, and all that can be asked of it."""
 
 import os
 from collections.abc import Sequence, Set
@@ -16,36 +16,27 @@ from convlet.analysis.appearance import blank_below, may_be_blank
 from convlet.analysis.decisions import check_target
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, as_responses, class_numbers
 from convlet.analysis.results import Result, Survey
-from convlet.analysis.summary import NetworkSummary
 from convlet.analysis.tables import listed
-from convlet.checks import checked_path, checked_whole, suggestion
+from convlet.checks import checked_path, checked_whole
 from convlet.data import ImageDatastore, as_datastore, check_pixel_range, stream_samples
 from convlet.data.wording import counted
 from convlet.engines import open_engine
 from convlet.engines.interface import Engine
-from convlet.errors import LayerError, OptionError, TrainingError
+from convlet.errors import LayerError, OptionError
 from convlet.formats import native
-from convlet.graph import Graph
 from convlet.history import History
 from convlet.layers import Layer
 from convlet.layers.initializers import Floats
 from convlet.model import Model
-from convlet.training.checkpoints import check_unclaimed
-from convlet.training.job import labelled, prepare
-from convlet.training.loop import Run
-from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
+from convlet.training.targets import labelled
 from convlet.trust import Threshold
 
 if TYPE_CHECKING:
     import torch
 
     from convlet.analysis.explanations import Explainer, Upsampling
-    from convlet.analysis.profile import NetworkProfile
     from convlet.layers.geometry import Pair
-
-_ONNX_OPTIONS = ("pixel_scale", "mean", "standard_deviation", "input_size", "classes", "task")
-_MAT_OPTIONS = ("variable", "pixel_scale", "classes")
 
 
 class Network:
@@ -181,7 +172,7 @@ class Network:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with all that `load` needs. A failure spares the old file."""
-        native.write(_path(path), native.Contents(self._model, self._history))
+        native.write(model_path(path), native.Contents(self._model, self._history))
 
     def export_onnx(
         self, path: str | os.PathLike[str], *, pixels: str | None = None, any_size: bool = True
@@ -193,9 +184,8 @@ class Network:
         """
         from convlet.formats.onnx import write_onnx
 
-        if (
-            _path(path).suffix.lower() != ".onnx"
-        ):  # `load` goes by the name, and a saved model is not to be lost
+        path = model_path(path)
+        if path.suffix.lower() != ".onnx":  # `load` goes by the name, and a saved model is not to be lost
             raise OptionError(f"Cannot export to {path}. Give a name that ends in .onnx.")
         write_onnx(self._model, path, pixels=pixels, any_size=any_size)
 
@@ -215,10 +205,8 @@ class Network:
         """
         names = _class_names(classes)
         model = surgery.with_classes(self._model, names, freeze)
-        if (
-            self.classes is not None
-            and (dropped := self.classes[class_numbers(self.classes, names) < 0]).size
-        ):
+        dropped = () if self.classes is None else self.classes[class_numbers(self.classes, names) < 0]
+        if len(dropped):
             say(f"Dropped {counted(len(dropped), 'class')} that the network had: {listed(dropped)}.")
         return Network(model, threads=self._threads)
 
@@ -307,126 +295,6 @@ class Network:
         return outputs
 
 
-def train_network(
-    data: Any, layers: Sequence[Layer] | Network | str | None = None, options: TrainingOptions | None = None
-) -> Network:
-    """Train a list of layers from fresh weights, or a Network further, on labelled images.
-
-    With no layers, or the name of a pretrained network in their place, Convlet chooses the network, the
-    validation images and every option that is unset, and prints its choice.
-
-    Ctrl-C ends training early and returns the network as it stands. If the loss stops being finite,
-    a TrainingError carries the last good network.
-    """
-    if isinstance(layers, TrainingOptions):
-        raise OptionError("To have the layers chosen for you, write train_network(data, options=...).")
-    options = TrainingOptions() if options is None else options
-    if not isinstance(options, TrainingOptions):
-        raise OptionError(f'options must be like TrainingOptions("sgdm", max_epochs=4), not {options!r:.60}.')
-    check_unclaimed(options)
-    start: Sequence[Layer] | Model
-    if layers is None or isinstance(layers, str):
-        from convlet.training.automatic import choose
-
-        choice = choose(data, options.given, layers)
-        choice.save_held_out()
-        data, start, options = choice.training, choice.start, choice.options
-    else:
-        start = layers.model if isinstance(layers, Network) else layers
-    outcome = Run(prepare(data, start, options)).train()
-    network = Network(outcome.model, outcome.history, options.threads)
-    if outcome.failure:
-        error = TrainingError(outcome.failure)
-        error.network = network
-        error.add_note("That snapshot is this error's .network.")
-        raise error
-    return network
-
-
-def load(path: str | os.PathLike[str], *, threads: int | None = None, **stated: Any) -> Network:
-    """Open a saved network, a checkpoint, an ONNX file or a .mat file. Nothing in the file is run as code.
-
-    For an ONNX file from another program, state what it leaves out: `pixel_scale`, `mean`,
-    `standard_deviation`, `input_size`, `classes` or `task`. For one of MATLAB's networks: `variable`,
-    `pixel_scale` or `classes`.
-    """
-    path = _path(path)
-    if path.suffix.lower() == ".onnx":
-        from convlet.formats.onnx import read_onnx
-
-        for name in stated.keys() - _ONNX_OPTIONS:
-            raise OptionError(f"load has no option {name!r}. {suggestion(name, _ONNX_OPTIONS)}")
-        return Network(read_onnx(path, report=say, **stated), threads=threads)
-    if path.suffix.lower() == ".mat":
-        from convlet.formats.matlab import read_mat
-
-        for name in stated.keys() - _MAT_OPTIONS:
-            raise OptionError(f"load has no option {name!r} for MATLAB. {suggestion(name, _MAT_OPTIONS)}")
-        return Network(read_mat(path, **stated), threads=threads)
-    if stated:
-        raise OptionError(f"{path} holds its own preparation and classes. Leave out {min(stated)}=.")
-    contents = native.read(path)
-    return Network(contents.model, contents.history, threads)
-
-
-def pretrained(
-    name: str,
-    *,
-    input_size: tuple[int, ...] = (224, 224, 3),
-    weights: str | os.PathLike[str] | None = None,
-    threads: int | None = None,
-) -> Network:
-    """A network trained on ImageNet: resnet18, resnet50, mobilenetv2 or mobilenetv3-small.
-
-    The weights are downloaded once, after a notice, unless `weights` names a local file in timm's format.
-    """
-    from convlet.formats.pretrained import pretrained_model
-
-    file = None if weights is None else _path(weights)
-    return Network(pretrained_model(name, weights=file, input_size=input_size, report=say), threads=threads)
-
-
-def analyze_network(
-    layers: Sequence[Layer] | Network,
-    *,
-    outputs: int | None = None,
-    mini_batch_size: int = 128,
-    verbose: bool = True,
-) -> NetworkSummary:
-    """Check the layers, then print and return their sizes, learnables, arithmetic and memory.
-
-    `outputs` stands in for the number of classes, for a `FullyConnected()` with no size.
-    """
-    graph = layers.model.graph if isinstance(layers, Network) else Graph.build(layers, outputs)
-    summary = NetworkSummary.of(graph, checked_whole("mini_batch_size", mini_batch_size))
-    if verbose:
-        print(summary)
-    return summary
-
-
-def profile_network(
-    layers: Sequence[Layer] | Network,
-    *,
-    outputs: int = 10,
-    mini_batch_size: int = 128,
-    training: bool = True,
-    threads: int | None = None,
-    verbose: bool = True,
-) -> "NetworkProfile":
-    """Time a training step, or a prediction, on this CPU. Print and return each layer's part in it.
-
-    `outputs` stands in for the number of classes, for a `FullyConnected()` with no size.
-    """
-    from convlet.analysis.profile import NetworkProfile
-
-    model = layers.model if isinstance(layers, Network) else Model.initialize(Graph.build(layers, outputs))
-    threads = None if threads is None else checked_whole("threads", threads)
-    profile = NetworkProfile.of(model, checked_whole("mini_batch_size", mini_batch_size), training, threads)
-    if verbose:
-        print(profile)
-    return profile
-
-
 def _class_names(classes: Any) -> NDArray[Any]:
     if isinstance(classes, Set):
         classes = sorted(classes, key=str)
@@ -441,7 +309,7 @@ def _class_names(classes: Any) -> NDArray[Any]:
     )
 
 
-def _path(path: Any) -> Path:
+def model_path(path: Any) -> Path:
     return Path(checked_path("A model", path, 'a path, such as "digits.safetensors"'))
 
 

@@ -1,0 +1,79 @@
+"""From labels to what an engine learns: class numbers or responses, and the weight of each class."""
+
+from typing import Any
+
+import numpy as np
+
+from convlet.analysis.evaluation import as_responses, class_numbers
+from convlet.analysis.tables import listed
+from convlet.data import ImageDatastore, as_datastore
+from convlet.engines.interface import Targets
+from convlet.errors import DataError, OptionError
+from convlet.graph import Graph
+from convlet.model import Model
+from convlet.training.progress import say
+
+
+def labelled(data: Any, graph: Graph, purpose: str) -> ImageDatastore:
+    """Data as a datastore that is sure to have images and labels."""
+    datastore = as_datastore(data, graph.input, regression=graph.task == "regression")
+    if not len(datastore):
+        raise DataError(f"{purpose} needs images, and was given none.")
+    datastore.require_labels()
+    if graph.task != "regression" and datastore.classes is None:
+        raise DataError(f"{purpose} of a classifier needs classes: whole numbers, text or one-hot rows.")
+    return datastore
+
+
+def training_targets(datastore: ImageDatastore, model: Model) -> Targets:
+    targets, unknown = _matched(datastore, model)
+    if len(unknown):
+        raise DataError(
+            f"The network has no class {listed(unknown)}; its classes are {listed(_classes(model))}. "
+            "Rename or remove those images, or change its classes with net.with_classes(...)."
+        )
+    return targets
+
+
+def validation_targets(datastore: ImageDatastore, model: Model) -> Targets:
+    targets, unknown = _matched(datastore, model)
+    if len(unknown) and (targets < 0).all():
+        raise DataError(
+            f"The validation classes, {listed(unknown)}, are none of the training classes, "
+            f"{listed(_classes(model))}. Give them the same names."
+        )
+    if len(unknown):
+        count = (targets < 0).sum()
+        say(f"Training has no class {listed(unknown)}, so {count:,} validation images count as wrong.")
+    return targets
+
+
+def class_weights(given: Any, model: Model, targets: Targets) -> tuple[float, ...]:
+    """The option, in any of its forms, as a weight for each of the model's classes."""
+    classes = _classes(model)
+    if given == "balanced":  # every class that has images weighs the same, and the average image weighs 1
+        counts = np.bincount(targets, minlength=len(classes)).tolist()
+        present = int(np.count_nonzero(counts))
+        return tuple(len(targets) / (present * count) if count else 1.0 for count in counts)
+    if isinstance(given, dict):
+        if strays := sorted(given.keys() - set(classes)):
+            raise OptionError(f"class_weights names {listed(strays)}, but the classes are {listed(classes)}.")
+        return tuple(given.get(name, 1.0) for name in classes)
+    if len(given) != len(classes):
+        raise OptionError(
+            f"class_weights has {len(given)} values, but there are {len(classes)} classes: {listed(classes)}."
+        )
+    return tuple(given)
+
+
+def _matched(datastore: ImageDatastore, model: Model) -> tuple[Targets, list[Any]]:
+    """The targets, and the labels that match no class."""
+    labels = datastore.require_labels()
+    if model.classes is None:
+        return as_responses(labels, model.graph.output.shape.size), []
+    targets = class_numbers(labels, model.classes)
+    return targets, sorted(set(labels[targets < 0].tolist()))
+
+
+def _classes(model: Model) -> list[str]:
+    return [] if model.classes is None else list(map(str, model.classes.tolist()))

@@ -71,7 +71,9 @@ def split(
         raise cl.DataError(f"{data} is already divided into {some(images.parts)}. Use it as it is.")
     parts = dict(zip(names, images.split_each_label(*map(shares.__getitem__, names), seed=seed), strict=True))
     if empty := [name for name, part in parts.items() if not len(part)]:
-        raise cl.DataError(f"There are too few separate images or groups for a {empty[0]} part. Give it more.")
+        raise cl.DataError(
+            f"There are too few separate images or groups for a {empty[0]} part. Give it more."
+        )
     rows = [[*row, name] for name, part in parts.items() for row in listing(part)[1:]]
     save_csv(output, [[*listing(images[:1])[0], "part"], *rows])
     print(aligned([[name, _size(part)] for name, part in parts.items()], left=2))

@@ -143,6 +143,7 @@ def test_splits_are_followed(read):
         ("a = 2; f = @(n) n * a; a = 5; x = f(3);", 6),
         ("[~, x] = size(zeros(2, 7));", 7),
         ("x = 1; clear x; if ~exist('x', 'var'), x = 2; end", 2),
+        ("xx = 1; clear x*; x = 2 + exist('xx', 'var');", 2),
         ("x = 3; if rand > 0.5, y = 1; else, x = 3; end", 3),
         ("x = 3; if ~isfolder(p), disp('none'); return; end", 3),
         ("x = 3; for i = 1:1e4, for j = 1:1e4, y = i; end, end", 3),
@@ -163,6 +164,12 @@ def test_evaluation(number, code, expected):
         "x = 1; try, risky(1); x = 2; catch, end",
         "x = 1; eval('x = 2');",
         "x = 1; my_settings",
+        "x = 1; config.settings",
+        "x = 1; feval('my_settings');",
+        "x = 1; feval('eval', 'x = 2');",
+        "x = 1; load('settings.mat', '-regexp', 'x.*');",
+        "if rand > 0.5, y = 2; end, x = 1; if exist('y', 'var'), x = y; end",
+        "s.a = 0; if rand > 0.5, s.y = 2; end, x = 1; if isfield(s, 'y'), x = s.y; end",
         "x = 1; load settings.mat x",
         "global x; x = 1;",
         "x = 0; while true, x = x + 1; end",
@@ -251,12 +258,19 @@ def test_nothing_is_skipped(read, statement, message, ending):
         "cfg.options = trainingOptions('adam');",
         "chosen = trainingOptions('adam', more{:});",
         f"doTraining = false; if doTraining, {OPTIONS}{TRAIN}end",
+        f"{OPTIONS.strip()} nets = arrayfun(@(k) trainNetwork(imds, tweak(layers, k), options), 1:3);",
         "cfg.augmenter = imageDataAugmenter(RandXReflection=true);",
     ],
 )
 def test_defaults_never_stand_in_for_options_that_cannot_be_followed(read, statement):
-    with pytest.raises(ScriptError, match=r"line 2: this \w+ reaches no training"):
+    with pytest.raises(ScriptError, match=r"line 2: this \w+ is part of no training"):
         read(LAYERS + statement)
+
+
+def test_a_nested_function_is_refused_even_past_a_return(read):
+    nested = "function shorten(n)\noptions.MaxEpochs = n;\nend\n"
+    with pytest.raises(ScriptError, match="line 7: Convlet cannot follow this function"):
+        read(f"function main()\n{LAYERS}{OPTIONS}shorten(1);\n{TRAIN}return\n{nested}end")
 
 
 def test_factors_the_hardware_and_changes_to_labels_are_kept(read):

@@ -174,22 +174,25 @@ def _prepared(reader: Reader) -> _Training:
     data = joined_data(training or holders.values())
     if augmenter:
         data = replace(data or Data(reader.body), augmenter=variables[augmenter])
+    functions = [it for it in reader.functions.values() if reader.body not in it.children]
+    handles = [it for it in reader.body.walk() if it.kind in ("lambda", "handle_operator")]
+    _refuse_unfollowed([*functions, *handles], "trainnetwork", "trainnet")
     if options is None:
-        _refuse_mention(reader, "trainingOptions")
+        _refuse_unfollowed([reader.body, *functions], "trainingoptions")
     if data is None or data.augmenter is None:
-        _refuse_mention(reader, "imageDataAugmenter")
+        _refuse_unfollowed([reader.body, *functions], "imagedataaugmenter")
     default = Call("trainingOptions", 1, {})
     used = tuple(reader.writers[name] for name in (network, options, augmenter) if name)
     return _Training(used[0].line, variables[network], variables[options] if options else default, data, used)
 
 
-def _refuse_mention(reader: Reader, function: str) -> None:
-    """Its result may lie in a struct, or its line may not be reached. Defaults must not take its place."""
-    for node in (node for part in (reader.body, *reader.functions.values()) for node in part.walk()):
-        if node.kind == "identifier" and node.word.lower() == function.lower():
+def _refuse_unfollowed(code: Iterable[Node], *functions: str) -> None:
+    """Such a call was not reached, or its result lies in a struct. Defaults must not take its place."""
+    for node in (node for part in code for node in part.walk()):
+        if node.kind == "identifier" and node.word.lower() in functions:
             raise ScriptError(
-                f"line {node.line}: this {function} reaches no training that Convlet can follow. Add the "
-                "line that calls trainNetwork or trainnet or, if a condition skips it, change it with --set."
+                f"line {node.line}: this {node.word} is part of no training that Convlet can follow. Call "
+                "trainNetwork or trainnet directly or, if a condition skips that, change it with --set."
             )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class Reader(Evaluator):
         if self._main:
             self.body = self._main.first("block")
         self._main_names = {target.key for target in _targets(self.body)}
+        self._perhaps_defined: set[str] = set()  # variables and fields that only some ways assign
         self.trainings: list[Invocation] = []
         self.needs: dict[Node, set[Node]] = defaultdict(set)
         self.writers: dict[str, Node] = {}  # in the order in which the variables were last assigned
@@ -109,10 +111,7 @@ class Reader(Evaluator):
             case "global_operator" | "persistent_operator":
                 self.scope.shared.update(it.word for it in node.children)
             case "function_definition" | "class_definition" | "spmd_statement":
-                raise ScriptError(
-                    f"line {node.line}: Convlet cannot follow this {node.kind.replace('_', ' ')}. "
-                    "Write it as plain statements or a local function."
-                )
+                _refuse(node)
             case _:
                 self._command(node)
 
@@ -146,14 +145,23 @@ class Reader(Evaluator):
         elif name in ("clear", "clearvars", "load"):
             words = [value for child in node.children[1:] for value in self.values(child)]
             (self._load if name == "load" else self._clear)(node, words)
-        elif name.isidentifier() and len(node.children) < 2 and name not in _HARMLESS.split():
-            self._forget(
-                list(variables), f"line {node.line} runs {name}, which may be a script that changes it"
-            )
+        elif self._may_be_script(node, name):
+            reason = f"line {node.line} runs {name or node.quote}, which may be a script that changes it"
+            self._forget(list(variables), reason)
         else:
             self.values(node)
 
+    def _may_be_script(self, node: Node, name: str) -> bool:
+        if node.kind == "field":  # package.script
+            owner = next(it.word for it in node.walk() if not it.children)
+            return owner not in self.scope.variables and not self.scope.has_loaded
+        arguments = len(node.children[1:]) - (name == "feval")
+        return name.isidentifier() and not arguments and name not in _HARMLESS.split()
+
     def _load(self, node: Node, words: list[Value]) -> None:
+        if "-regexp" in map(str, words):
+            self._forget(list(self.scope.variables), f"the load in line {node.line} may replace it")
+            return
         names = [word for word in words[1:] if not (isinstance(word, str) and word.startswith("-"))]
         if not names and words and isinstance(file := words[0], str):  # one beside the script can tell
             self.spend(1000)
@@ -169,7 +177,7 @@ class Reader(Evaluator):
 
     def _clear(self, node: Node, words: list[Value]) -> None:
         variables = self.scope.variables
-        if not all(isinstance(word, str) for word in words):
+        if not all(isinstance(word, str) and word != "-regexp" for word in words):
             self._forget(list(variables), f"line {node.line} may clear it")
             return
         named, kept = (" ".join(words).partition("-except")[part].split() for part in (0, 2))
@@ -177,7 +185,7 @@ class Reader(Evaluator):
         self.scope.variables = {
             name: value
             for name, value in variables.items()
-            if name in kept or not (everything or name in named)
+            if _fits(name, kept) or not (everything or _fits(name, named))
         }
 
     def _forget(self, names: Sequence[str], reason: str) -> None:
@@ -242,6 +250,7 @@ class Reader(Evaluator):
         """A variable that only one way defines keeps its value, since MATLAB would fail on the other."""
         self.spend(len(first) // 10 + 1)
         joined = {**second, **first}
+        self._perhaps_defined |= first.keys() ^ second.keys()
         for name in joined:
             if name in first and name in second:
                 joined[name] = self._one_of(first[name], second[name], reason)
@@ -313,6 +322,12 @@ class Reader(Evaluator):
                     f"line {line}: {name} may change any variable. Write it as a plain statement."
                 )
             self._forget(list(self.scope.variables), f"the {name} in line {line} may change it")
+        if name == "feval" and call.arguments and isinstance(function := call.arguments[0], str):
+            return self.call(function, call.node, [*call.arguments[1:]], [*call.lines[1:]], call.outputs)
+        if name in ("exist", "isfield"):
+            asked = [word for word in call.arguments if isinstance(word, str)][:1]
+            if self._perhaps_defined.intersection(asked):
+                return Unknown(f"line {line} asks for {asked[0]}, which may or may not have been set")
         if name == "exist" and list(map(str, call.arguments[1:])) == ["var"] and not self.scope.has_loaded:
             return numbers(float(str(call.arguments[0]) in self.scope.variables))
         return None
@@ -329,6 +344,8 @@ class Reader(Evaluator):
 
     def _enter(self, definition: Node, arguments: Sequence[Value]) -> None:
         """Bind a function's parameters, with the defaults and name-value pairs of an `arguments` block."""
+        for nested in (it for it in definition.first("block").children if it.kind == _DEFINITION):
+            _refuse(nested)  # it shares this function's variables, wherever it stands
         names = [it.word for it in definition.first("function_arguments").children]
         blocks = [it for it in definition.children if it.kind == "arguments_statement"]
         declared = [it for block in blocks for it in block.children if it.kind == "property"]
@@ -354,12 +371,23 @@ class Reader(Evaluator):
                 variables[owner] = {**variables.get(owner, {}), option: value} if option else value
 
 
+def _refuse(node: Node) -> None:
+    raise ScriptError(
+        f"line {node.line}: Convlet cannot follow this {node.kind.replace('_', ' ')}. "
+        "Write it as plain statements or a local function."
+    )
+
+
 def _targets(node: Node) -> Iterator[Node]:
     """Whatever the statements inside a node assign to."""
     for it in node.walk():
         if it.kind in ("assignment", "iterator"):
             left = it.children[0]
             yield from left.children if left.kind == "multioutput_variable" else [left]
+
+
+def _fits(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _doubted(value: Value, reason: str) -> Unknown:

@@ -74,6 +74,12 @@ def test_responses_of_any_size(solver, scale, offset):
     assert net.history.final_validation_rmse < 0.25 * scale
 
 
+def test_nanometres_given_in_metres_are_still_learned():
+    data = bars(90, classes=(-1e-9, 0.0, 1e-9))
+    evaluation = cl.train_network(data).evaluate(data)
+    assert evaluation.rmse < evaluation.mean_baseline / 2
+
+
 def test_given_options_stand_and_the_others_fit_them():
     options = choose(bars(60), momentum=0.5, max_iterations=7, verbose=False).options
     assert (options.solver, options.momentum, options.max_epochs) == ("sgdm", 0.5, None)

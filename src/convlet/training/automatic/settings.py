@@ -18,6 +18,7 @@ _HEAD_RATES = {"adam": 0.001, "rmsprop": 0.0005, "sgdm": 0.005}
 _BATCH_PIXELS = 2**22
 _HEAD_ITERATIONS = 400
 _VALIDATIONS = 6
+_LEAST_EPSILON = 1e-19  # a smaller gradient's square is zero in float32, and only epsilon limits its step
 
 
 def checked(given: Mapping[str, Any], images: ImageDatastore) -> TrainingOptions:
@@ -80,5 +81,5 @@ def _in_units_of(responses: Floats, chosen: Mapping[str, Any]) -> dict[str, floa
     if chosen["solver"] == "sgdm":
         scaled["initial_learn_rate"] = chosen["initial_learn_rate"] / (10 * variance)
     else:
-        scaled["epsilon"] = 1e-8 * variance
+        scaled["epsilon"] = max(1e-8 * variance, _LEAST_EPSILON)
     return {name: float(f"{value:.2g}") for name, value in scaled.items()}

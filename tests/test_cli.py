@@ -36,6 +36,12 @@ def run(home, capsys, monkeypatch):
     return lambda line: (main(line.split()), *capsys.readouterr())
 
 
+def test_any_class_name_goes_through_a_windows_pipe(home, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["evaluate", str(home / "model.safetensors"), str(home / "images")]) == 0
+    assert "良品" in pipe.buffer.getvalue().decode()
+
+
 def test_flags_override_a_scripts_options(run):
     flags = "--max-epochs 3 --class-weights 1,2,3 --validation-data images --json"
     status, out, err = run(f"train images --network net.py -o new.safetensors {flags}")

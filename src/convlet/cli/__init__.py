@@ -1,5 +1,6 @@
 """The `convlet` command. Results go to standard output, and progress and errors to standard error."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -45,6 +46,8 @@ for position, command in enumerate(_COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input gets one line, and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's own encoding lacks most letters
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

@@ -25,7 +25,7 @@ def print_json(value: Any) -> None:
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+        sys.stdout.reconfigure(newline="")
     write_csv(sys.stdout, rows)
 
 

@@ -21,7 +21,7 @@ import time
 
 from workloads import workload
 
-from convlet.engines.cpu.jit.target import usable_cores
+from convlet.resources import usable_cores
 
 _PYTORCH = ["eager", "channels-last", "compiled", "compiled channels-last"]
 PEERS = {

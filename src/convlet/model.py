@@ -11,7 +11,7 @@ from convlet.errors import LayerError
 from convlet.graph import Graph, Node
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
-from convlet.memory import require_memory
+from convlet.resources import require_memory
 from convlet.trust import Trust
 
 _COPIES = 4  # of the weights in training: the model's, the engine's, their gradients and a solver's memory

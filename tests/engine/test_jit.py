@@ -140,7 +140,7 @@ def test_a_forked_child_works_even_with_four_threads_on_one_core():
     script = """
         if os.fork() == 0:
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-            from convlet.engines.cpu.jit.target import usable_cores
+            from convlet.resources import usable_cores
             print(usable_cores(), all((engine.predict(images) == first).all() for _ in range(200)))
         else:
             print(os.wait()[1])

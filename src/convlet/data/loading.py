@@ -20,7 +20,7 @@ from convlet.data.wording import NOT_FINITE, counted, unreadable_error
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 from convlet.layers.image_input import ImageInput
-from convlet.memory import require_memory
+from convlet.resources import require_memory
 
 _CHUNK_VALUES, _CHUNK_IMAGES = 2**21, 2048
 _AHEAD = 4  # chunks that may be decoded before they are asked for

@@ -17,6 +17,7 @@ from convlet.data.archives import Member
 from convlet.data.decoding import Pages, decode, from_pillow, without_metadata
 from convlet.data.pixels import Picture, Pixels, digest, opaque
 from convlet.errors import DataError
+from convlet.resources import usable_cores
 
 Rows = NDArray[np.int64]
 Stamp = tuple[int, ...]  # a file's size, then values that change whenever it does
@@ -53,14 +54,15 @@ class Source(ABC):
 
         Threads join in once tasks prove slow, and run at most `ahead` rows in front of the caller.
         """
-        threads = (threads or min(_cores(), _MOST_THREADS)) if self.thread_safe else 1
+        threads = threads if self.thread_safe else 1
         remaining, slow = iter(rows.tolist()), 0
         for row in remaining:
             start = time.perf_counter()
             result = _attempt(task, row)
             slow = slow + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
             yield result
-            if slow > 2 and threads > 1:  # one slow task may have been an import
+            # One slow task may have been an import.
+            if slow > 2 and (threads := threads or min(usable_cores(), _MOST_THREADS)) > 1:
                 # Then time another alone, in case the machine was only busy for a moment.
                 yield from _on_threads(task, islice(remaining, 512), threads, ahead)
 
@@ -91,10 +93,6 @@ def _attempt(task: Callable[[int], Result], row: int) -> Result | DataError:
         return task(row)
     except DataError as problem:
         return DataError(str(problem))  # without the traceback, which holds the file's bytes
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from convlet.data.pixels import Pixels
 from convlet.errors import DataError, OptionError
 from convlet.files import cache_folder, replacing
-from convlet.memory import usable_memory
+from convlet.resources import usable_memory
 
 
 def memory_budget() -> float:

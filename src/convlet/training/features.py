@@ -33,9 +33,8 @@ def extractor(
 ) -> Callable[[Images], Floats]:
     """A function from images to features. Those past the memory budget go to a temporary file."""
     graph = model.graph.up_to(bottleneck.name)
-    engine = open_engine(
-        Model(graph, surgery.weights_for(graph, model.weights)), None, options.threads, device
-    )
+    frozen = Model(graph, surgery.weights_for(graph, model.weights))
+    engine = open_engine(frozen, None, options.threads, device)
     step = max(1, _CHUNK_VALUES // max(graph.input.shape.size, bottleneck.shape.size))
 
     def extract(images: Images) -> Floats:

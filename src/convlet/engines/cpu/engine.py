@@ -18,7 +18,7 @@ from convlet.engines.batches import (
     even_batch,
     own_batch,
 )
-from convlet.engines.cpu.jit.target import host, usable_cores
+from convlet.engines.cpu.jit.target import host
 from convlet.engines.cpu.planner import plans
 from convlet.engines.cpu.planner.builder import Mode
 from convlet.engines.cpu.planner.memory import lay_out
@@ -31,6 +31,7 @@ from convlet.engines.team import processes_here
 from convlet.graph import Graph
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.resources import usable_cores
 
 _PIXEL_KINDS = {np.dtype(np.uint8): "i8", np.dtype(np.uint16): "i16", np.dtype(np.float32): "float"}
 _MOST_THREADS = 256

@@ -1,11 +1,8 @@
-"""The processor that code is generated for, and how many of its cores this process may use."""
+"""The processor that code is generated for."""
 
 import functools
-import math
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -56,15 +53,3 @@ def _detected() -> Target:
     if not target.is_x86 or flags.get("avx512f"):
         return replace(target, lanes=16) if target.is_x86 else target
     return replace(target, lanes=8 if flags.get("avx") else 4, registers=16)
-
-
-def usable_cores() -> int:
-    """The cores that affinity and a container's CPU quota leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2 and v1
-        with suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores

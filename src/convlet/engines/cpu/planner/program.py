@@ -16,7 +16,7 @@ from convlet.engines.cpu.planner.memory import lay_out
 from convlet.engines.cpu.planner.schedule import Stage, is_brief, schedule
 from convlet.engines.cpu.planner.weights import aligned_zeros
 from convlet.errors import EngineError
-from convlet.memory import usable_memory
+from convlet.resources import usable_memory
 
 _IMAGES, _BATCH, _TIMED = (Job._fields.index(name) for name in ("images", "batch", "timed"))
 

@@ -1,5 +1,6 @@
-"""How much memory this process may use."""
+"""How many cores and how much memory this process may use."""
 
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,18 @@ from convlet.errors import EngineError
 
 _SURELY_THERE = 2**28  # bytes; asking the system would slow small calls
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's CPU quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2 and v1
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def usable_memory() -> int | None:

@@ -21,6 +21,8 @@ import time
 
 from workloads import workload
 
+from convlet.engines import describe_hardware
+from convlet.engines.devices import choose_device
 from convlet.resources import usable_cores
 
 _PYTORCH = ["eager", "channels-last", "compiled", "compiled channels-last"]
@@ -134,16 +136,15 @@ def main():
     names = ["convlet", *(peers if settings.peers is None else settings.peers)]
     if settings.gpu:
         names = [f"{name} gpu {settings.gpu}" for name in names]
+    hardware = describe_hardware(settings.threads, choose_device("gpu" if settings.gpu else "cpu"))
+    print(f"On the {hardware}")
     ratios = []
     for work in settings.workloads:
         results = race(settings.job, work, names, settings)
         ratios.append(report(settings.job, work, results))
         if settings.json:
-            print(
-                json.dumps({"job": settings.job, "work": work, "results": results}),
-                file=settings.json,
-                flush=True,
-            )
+            record = {"job": settings.job, "work": work, "hardware": hardware, "results": results}
+            print(json.dumps(record), file=settings.json, flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x")
 
 

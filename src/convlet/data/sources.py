@@ -54,15 +54,14 @@ class Source(ABC):
 
         Threads join in once tasks prove slow, and run at most `ahead` rows in front of the caller.
         """
-        threads = threads if self.thread_safe else 1
+        threads = (threads or min(usable_cores(), _MOST_THREADS)) if self.thread_safe else 1
         remaining, slow = iter(rows.tolist()), 0
         for row in remaining:
             start = time.perf_counter()
             result = _attempt(task, row)
             slow = slow + 1 if time.perf_counter() - start > _SLOW_SECONDS else 0
             yield result
-            # One slow task may have been an import.
-            if slow > 2 and (threads := threads or min(usable_cores(), _MOST_THREADS)) > 1:
+            if slow > 2 and threads > 1:  # one slow task may have been an import
                 # Then time another alone, in case the machine was only busy for a moment.
                 yield from _on_threads(task, islice(remaining, 512), threads, ahead)
 

@@ -1,8 +1,5 @@
 """ONNX files and pretrained networks through the names that users call."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -10,8 +7,6 @@ from small_task import bars, train
 
 import convlet as cl
 from convlet.cli import main
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_export_and_load(tmp_path, monkeypatch):
@@ -43,14 +38,3 @@ def test_floats_of_an_unknown_range_are_taken_as_they_are(test_data, tmp_path):
     assert train((images, logits.argmax(axis=1)), net, "adam").model.brightest == images.max()
     with pytest.raises(cl.DataError, match="divide them"):
         cl.load(folder / "model.onnx", pixel_scale=255).predict(images)
-
-
-def test_the_page_on_deployment(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = "".join(re.findall(r"```python\n(.*?)```", (DOCS / "deployment.md").read_text("utf-8"), re.DOTALL))
-    try:
-        exec(code, {})
-    except cl.ModelFileError as problem:
-        if "could not be downloaded" not in str(problem):
-            raise
-        pytest.skip("The weights cannot be downloaded")

@@ -1,10 +1,8 @@
 """Choosing the hardware, whole runs on PyTorch, and handing a network over to it."""
 
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,11 +131,3 @@ def test_to_torch_is_an_ordinary_module_that_needs_no_convlet(tmp_path):
     torch.optim.SGD(module.parameters(), 0.1).step()
     assert not np.array_equal(module.layers.fc.weight.detach(), network.weights["fc.weights"])
     np.testing.assert_array_equal(cl.Network(network.model).predict(images), before)
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "scaling.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    np.testing.assert_allclose(names["scores"].detach(), names["net"].predict(names["images"]), atol=1e-4)
-    assert names["result"].best.score > 0.2

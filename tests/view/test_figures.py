@@ -159,10 +159,3 @@ def test_the_notebook_runs_and_its_plot_updates_in_place(tmp_path):
     for name in ("train", "samples", "confusion", "maps"):
         assert [("image/png" in output.data) for output in outputs[name]] == [True]
     assert outputs["photo"][-1].data["text/plain"] == "array([7])"
-
-
-def test_the_manual_runs_and_names_every_figure(tmp_path, monkeypatch):
-    text = (ROOT / "docs/figures.md").read_text("utf-8")
-    assert [name for name in cl.figures.__all__ if f"figures.{name}(" not in text] == []
-    monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 from small_task import LAYERS, REGRESSION, bars, train, write_folders
 
 import convlet as cl
@@ -57,7 +58,11 @@ def test_labels_that_belong_to_specimens_alone_score_chance_by_group():
         )["network"]
         for by in (None, groups)
     )
-    assert leaky.accuracy > 0.8
+    assert (
+        leaky.accuracy > 0.8
+        and "not clearly better" not in str(leaky)
+        and "not clearly better" in honest.note
+    )
     assert honest.accuracy_interval.low < 1 / 3 < honest.accuracy_interval.high and "over 40 groups" in str(
         honest
     )
@@ -158,6 +163,39 @@ def test_commands_take_the_right_part_of_a_divided_folder(run):
     assert study["networks"]["net.py"]["images"] == 60
     status, out, _ = run("threshold new.safetensors images --positive b --recall 0.9 -o cut.safetensors")
     assert status == 0 and "(10 of 10)" in out and cl.load("cut.safetensors").threshold.positive == "b"
+
+
+def test_a_study_from_a_labs_own_table(run, home, tmp_path):
+    """Its headings are unusual, it lies apart from its images, and their channels are pages."""
+    (tmp_path / "tiffs").mkdir()
+    lines = ["Bild;Mouse;Treatment;Day"]
+    for number, (image, label) in enumerate(zip(*bars(60), strict=True)):
+        page = Image.fromarray(image[:, :, 0])
+        page.save(tmp_path / f"tiffs/{number}.tif", save_all=True, append_images=[page])
+        lines.append(f"{number}.tif;m{number % 15};{label};1")
+    (sheet := tmp_path / "sheet.csv").write_text("\n".join(lines))
+    table, parts = f"{sheet} --root {tmp_path}/tiffs --labels treatment --pages 1", tmp_path / "parts.csv"
+    assert len(json.loads(run(f"check {table} --json")[1])["group_counts"]) == 15
+    assert run(f"split {table} -o {sheet}")[0] == 1 and sheet.read_text() == "\n".join(lines)
+    assert run(f"split {table} -o {parts}")[0] == 0
+    training, test = cl.ImageDatastore.from_table(parts).parts.values()
+    assert (len(training), len(test)) == (48, 12) and not set(training.groups) & set(test.groups)
+    assert "over 12 groups" in run(f"cross-validate {parts} --pages 1 --network net.py --folds 2")[1]
+    assert "(12 of 12 images)" in run(f"evaluate new.safetensors {parts} --pages 0")[1]
+    assert run(f"classify new.safetensors {tmp_path}/tiffs/1.tif --pages 0")[1].split()[1] == "b"
+
+    parts.write_bytes(parts.read_bytes().replace(b",test", b",train", 1))
+    assert "more than one part" in run(f"evaluate new.safetensors {parts} --pages 0")[2]
+
+
+def test_the_automatic_recipes_folds_are_quiet_and_leave_nothing(home, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CONVLET_CACHE", str(tmp_path))
+    cl.cross_validate(home / "images/train", None, cl.TrainingOptions(max_epochs=1), folds=2)
+    assert [line[:15] for line in capsys.readouterr().err.splitlines()] == [
+        "network, fold 1",
+        "network, fold 2",
+    ]
+    assert not list(tmp_path.rglob("*.csv"))
 
 
 def test_compare_command(run):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from convlet.analysis.comparison import Comparison
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, class_numbers
+from convlet.analysis.statistics import CROSS_VALIDATED
 from convlet.analysis.tables import aligned, save_csv
 from convlet.checks import suggestion
 from convlet.data import ImageDatastore, as_datastore, check_for_training
@@ -254,14 +255,10 @@ def _pooled(
             for position, reason in fold.unlike.items()
         }
         facts = datastore.files, datastore.groups, seen, unlike
-        origin = Origin(datastore)
+        study: dict[str, Any] = {"origin": Origin(datastore), "inflation": CROSS_VALIDATED}
         if classes is None:
-            return RegressionEvaluation(
-                labels, joined(fold.predictions for fold in folds), *facts, origin=origin
-            )
-        return Evaluation(
-            classes, labels, joined(_widened(fold, classes) for fold in folds), *facts, origin=origin
-        )
+            return RegressionEvaluation(labels, joined(fold.predictions for fold in folds), *facts, **study)
+        return Evaluation(classes, labels, joined(_widened(fold, classes) for fold in folds), *facts, **study)
 
     return {name: pool(folds) for name, folds in scored.items()}
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from convlet.analysis.calibration import probabilities
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.analysis.explanations import output_number, seen_by
 from convlet.augmenter import ImageAugmenter
@@ -119,7 +120,9 @@ def _answer(network: Network, image: Any, label: Any) -> str:
     number = output_number(network.model, label, outputs)
     if network.classes is None:
         return f"Output {number} is {outputs[number]:.4g}"
-    return f"Class {clipped(network.classes[number], 32)} scores {grids.percent(outputs[number])}"
+    share = probabilities(outputs[None], network.model.trust.calibration).item(number)
+    measure = "confidence" if network.calibrated else "score"
+    return f"Class {clipped(network.classes[number], 32)} has a {measure} of {grids.percent(share)}"
 
 
 def _with_variants(images: Floats, layer: ImageInput, augmenter: ImageAugmenter, seed: int) -> list[Floats]:

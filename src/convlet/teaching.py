@@ -1,9 +1,11 @@
 """What one convolution does to one picture, with filters that you write yourself."""
 
+import os
 from typing import Any
 
 import numpy as np
 
+from convlet.data import ImageDatastore
 from convlet.engines import open_engine
 from convlet.errors import DataError
 from convlet.graph import Graph
@@ -26,6 +28,11 @@ def feature_maps(
     The image's numbers are taken as they are. `average` divides each sum by the filter's number of
     cells, and `relu` then turns negative results into zero.
     """
+    if isinstance(image, str | os.PathLike | ImageDatastore) or hasattr(image, "classify"):
+        raise DataError(
+            "feature_maps takes an array, such as images.read(0), and filters. "
+            "For a trained network's maps, use figures.feature_maps(net, image, layer)."
+        )
     image, filters = _numbers(image, "image"), _numbers(filters, "filters")
     if image.ndim == 3 and image.shape[2] == 1:
         image = image[:, :, 0]

@@ -50,6 +50,25 @@ def test_confidence_is_the_chance_of_being_right_and_scores_stay_plain(net):
     assert set(statuses(net, TEST[0])) == {"ok"}
 
 
+def test_an_evaluation_and_its_report_give_the_same_confidence(net, tmp_path):
+    evaluation, rows = net.evaluate(TEST), net.results(TEST[0])
+    assert evaluation.confidences.tolist() == [row.confidence for row in rows]
+    order = evaluation.mistake_order
+    assert (np.diff(evaluation.confidences[order]) <= 0).all()
+    words = f"{rows[order[0]].confidence:.1%}"
+    assert words != f"{rows[order[0]].scores.max():.1%}"
+    evaluation.report(tmp_path / "report.html")
+    assert words in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_classify_warns_when_most_images_are_unlike_the_training_data(net, recwarn):
+    bright = 255 - TEST[0][:2] // 4
+    net.classify(np.concatenate([bright, TEST[0][:9]]))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="2 images. image 0: It is brighter"):
+        net.classify(bright)
+
+
 def test_without_validation_a_model_is_uncalibrated_but_knows_nonsense():
     net = train()
     (row,) = net.results(bars(1, seed=5)[0])

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from convlet.analysis.calibration import confidences, fit_calibration
 from convlet.analysis.decisions import decide, fit_threshold
-from convlet.analysis.statistics import mean_interval, roc_area, share_interval
+from convlet.analysis.statistics import CROSS_VALIDATED, mean_interval, roc_area, share_interval
 
 
 @given(st.integers(1, 300), st.floats(0, 1))
@@ -32,6 +32,26 @@ def test_intervals_over_groups_cover_the_truth_where_those_over_images_do_not():
         return np.mean([low <= 0.8 <= high for low, high in (share_interval(hits, groups) for hits in draws)])
 
     assert coverage(None) < 0.6 and 0.93 < coverage(groups) < 0.99
+
+
+def test_a_cross_validations_interval_covers_chance_where_a_test_sets_would_not():
+    """Twenty specimens with shuffled labels, each given the label of the most alike in another fold."""
+    random, folds, groups = np.random.default_rng(0), np.arange(20) % 5, np.arange(600) // 30
+    draws = []
+    for _ in range(500):
+        likeness, labels = random.normal(size=(20, 20)), random.integers(0, 2, 20)
+        nearest = np.where(folds[:, None] == folds, -np.inf, likeness + likeness.T).argmax(axis=1)
+        draws.append((labels[nearest] == labels)[groups])
+
+    def misses(inflation):
+        return np.mean(
+            [
+                not low <= 0.5 <= high
+                for low, high in (share_interval(hits, groups, inflation) for hits in draws)
+            ]
+        )
+
+    assert misses(CROSS_VALIDATED) < 0.05 < misses(1)
 
 
 def test_a_perfect_score_on_few_groups_proves_little():

@@ -15,6 +15,7 @@ from small_task import bars
 
 import convlet as cl
 from convlet.view.explore import Explorer
+from convlet.view.grids import percent
 from convlet.view.server import serving
 
 expect.set_options(timeout=30_000)
@@ -116,6 +117,8 @@ def test_names_stay_text_on_the_explore_page_and_in_the_report(page, named, tmp_
         expect(page.locator("#answer")).to_have_text(named.classify(tmp_path / "bar.png")[0])
         assert sorted(page.locator("#scores .name").all_text_contents()) == names
         assert page.locator("h1").inner_text() == "<i>"
+        confidence = named.results(tmp_path / "bar.png")[0].confidence
+        expect(page.locator("#scores button").first).to_contain_text(percent(confidence))
 
     named.evaluate(bars(12, 2, names)).report(tmp_path / "report.html", title="<i>")
     page.goto((tmp_path / "report.html").as_uri())

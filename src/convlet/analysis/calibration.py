@@ -41,13 +41,18 @@ def fit_calibration(
     return Calibration((low * high) ** 0.5, tuple(offsets.tolist()))
 
 
+def probabilities(scores: Floats, calibration: Calibration | None) -> Floats:
+    """The probability of each class for each image: without a calibration, the plain scores."""
+    if calibration is None:
+        return scores
+    logits = _logits(scores, calibration.offsets)
+    odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / np.float32(calibration.temperature))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
 def confidences(scores: Floats, chosen: NDArray[np.intp], calibration: Calibration | None) -> Floats:
-    """The probability of each image's chosen class: without a calibration, its plain score."""
-    if calibration is not None:
-        logits = _logits(scores, calibration.offsets)
-        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / np.float32(calibration.temperature))
-        scores = odds / odds.sum(axis=1, keepdims=True)
-    return scores[np.arange(len(scores)), chosen]
+    """The probability of each image's chosen class."""
+    return probabilities(scores, calibration)[np.arange(len(scores)), chosen]
 
 
 def _logits(scores: Floats, offsets: Any) -> Floats:

@@ -44,11 +44,12 @@ class Comparison(Results):
     def interval(self) -> Interval:
         """95% for the difference, over groups where there are any."""
         if isinstance(self.new, Evaluation):
-            low, high = mean_interval(self._gains, self.groups, step=1)
+            low, high = mean_interval(self._gains, self.groups, step=1, inflation=self.new.inflation)
             return Interval(max(low, -1.0), min(high, 1.0))
         # A difference of roots is the difference of their squares over their sum.
         total = self.old.score + self.new.score or 1.0
-        return Interval(*(end / total for end in mean_interval(-self._gains, self.groups)))
+        squares = mean_interval(-self._gains, self.groups, inflation=self.new.inflation)
+        return Interval(*(end / total for end in squares))
 
     @cached_property
     def changed(self) -> list[Change]:

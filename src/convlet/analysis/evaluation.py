@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from convlet.analysis.calibration import confidences, probabilities
 from convlet.analysis.decisions import decide
 from convlet.analysis.exposure import exposure_notes
 from convlet.analysis.statistics import Groups, mean_interval, roc_area, share_interval
@@ -19,7 +20,7 @@ from convlet.analysis.tables import aligned, listed, save_csv
 from convlet.data.wording import counted
 from convlet.errors import DataError
 from convlet.layers.initializers import Floats
-from convlet.trust import Interval, Threshold, Use
+from convlet.trust import Calibration, Interval, Threshold, Use
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -154,10 +155,20 @@ class Evaluation(Results):
     unlike: Mapping[int, str] = field(default_factory=dict)
     threshold: Threshold | None = None
     origin: Origin | None = field(default=None, kw_only=True)
+    inflation: float = field(default=1.0, kw_only=True)  # of the variance, for intervals
 
     @cached_property
     def predictions(self) -> NDArray[Any]:
         return np.take(self.network_classes, self._predicted)
+
+    @cached_property
+    def confidences(self) -> Floats:
+        """For each prediction, as `Network.results` gives it. A cross-validation's are plain scores."""
+        return confidences(self.scores, self._predicted, self._calibration)
+
+    @property
+    def confidence_name(self) -> str:
+        return "score" if self._calibration is None else "confidence"
 
     @cached_property
     def correct(self) -> NDArray[np.bool_]:
@@ -171,7 +182,7 @@ class Evaluation(Results):
     @cached_property
     def accuracy_interval(self) -> Interval:
         """95%, over groups where there are any. It allows for the choice of images, not of training seed."""
-        return share_interval(self.correct, self.groups)
+        return share_interval(self.correct, self.groups, self.inflation)
 
     @cached_property
     def roc_areas(self) -> dict[Any, float | None]:
@@ -187,9 +198,9 @@ class Evaluation(Results):
 
     @cached_property
     def mistake_order(self) -> NDArray[np.intp]:
-        """The positions of the wrong images, those with the highest score for their wrong class first."""
+        """The positions of the wrong images, the most confident first."""
         wrong = np.flatnonzero(~self.correct)
-        scores, everyone = self.scores[wrong], np.arange(len(wrong))
+        scores, everyone = probabilities(self.scores[wrong], self._calibration), np.arange(len(wrong))
         given = scores[everyone, self._predicted[wrong]]
         scores[everyone, self._predicted[wrong]] = 0  # what is left tells apart scores that round to 1
         return wrong[np.lexsort((scores.sum(axis=1), -given))]
@@ -322,15 +333,10 @@ class Evaluation(Results):
         ]
         heading, identities = self._identities()
         if worst := [
-            [
-                identities[at],
-                self.labels[at],
-                self.predictions[at],
-                f"{self.scores[at, self._predicted[at]]:.4f}",
-            ]
+            [identities[at], self.labels[at], self.predictions[at], f"{self.confidences[at]:.4f}"]
             for at in self.mistake_order[:_ERRORS_SHOWN]
         ]:
-            header = [heading.capitalize(), "Truth", "Prediction", "Score"]
+            header = [heading.capitalize(), "Truth", "Prediction", self.confidence_name.capitalize()]
             lines += ["", "The most confident errors:", aligned([header, *worst], left=3)]
         return self._with_notes(lines)
 
@@ -343,10 +349,29 @@ class Evaluation(Results):
                 f"The network has no class {listed(self.unknown_classes)}, "
                 f"so {count:,} images count as wrong."
             )
+        if self._is_within_chance:
+            notes.append("This is not clearly better than chance.")
         if self.threshold:
             name = listed([self.threshold.positive])
             notes.append(f"A threshold applies: an image is {name} from a score of {self.threshold.cut:.6g}.")
         return notes + _unlike_notes(self.unlike)
+
+    @cached_property
+    def _is_within_chance(self) -> bool:
+        """A network that finds a rare class may fall below the baseline, so the recalls get a say."""
+        if not self.accuracy_interval.low <= self.majority_baseline < 1:
+            return False
+        lows = [
+            share_interval(
+                self.correct[rows], None if self.groups is None else self.groups[rows], self.inflation
+            ).low
+            for rows in (self._true == number for number in np.unique(self._true))
+        ]
+        return sum(lows) <= 1  # whatever a blind guess favours, its recalls add up to 1
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        return self.origin.model.trust.calibration if self.origin and self.origin.model else None
 
     @cached_property
     def _true(self) -> NDArray[np.int32]:
@@ -368,6 +393,7 @@ class RegressionEvaluation(Results):
     seen: Mapping[Use, int] = field(default_factory=dict)
     unlike: Mapping[int, str] = field(default_factory=dict)
     origin: Origin | None = field(default=None, kw_only=True)
+    inflation: float = field(default=1.0, kw_only=True)
 
     @property
     def rmse(self) -> float:
@@ -377,7 +403,8 @@ class RegressionEvaluation(Results):
     @property
     def rmse_interval(self) -> Interval:
         """95%, over groups where there are any."""
-        return Interval(*(math.sqrt(max(end, 0)) for end in mean_interval(self.errors, self.groups)))
+        squares = mean_interval(self.errors, self.groups, inflation=self.inflation)
+        return Interval(*(math.sqrt(max(end, 0)) for end in squares))
 
     @property
     def errors(self) -> NDArray[np.float64]:

@@ -14,6 +14,7 @@ from convlet.data.wording import NOT_FINITE, counted, unreadable_error
 from convlet.errors import DataError
 from convlet.layers import ImageInput
 from convlet.layers.initializers import Floats
+from convlet.model import Model
 
 SIDE, _BOX = 28, 20  # as in MNIST: a digit fits the box, and its centre of mass is the picture's centre
 _WORKING_SIDE = 480  # photos are shrunk to this; a fine pen's line survives it
@@ -51,6 +52,12 @@ def digit_in(photo: Picture) -> Picture:
 class _DigitFiles(Files):
     def picture(self, row: int) -> Picture:
         return digit_in(super().picture(row))
+
+
+def reads_digits(model: Model) -> bool:
+    """Whether it is likely to want what `prepare_digit` gives."""
+    names = [] if model.classes is None else model.classes.tolist()
+    return model.graph.input.input_size == (SIDE, SIDE, 1) and all(str(name).isdigit() for name in names)
 
 
 def as_digits(locations: Sequence[Location]) -> ImageDatastore:

@@ -1,5 +1,6 @@
 """A network's answer for each image, with how far it can be trusted."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from convlet.analysis.appearance import UNLIKE, unlabelled, unlike
 from convlet.analysis.calibration import confidences
 from convlet.analysis.decisions import decide, fit_threshold
 from convlet.analysis.exposure import count_seen, remember
+from convlet.analysis.handwriting import reads_digits
 from convlet.data import ImageDatastore, Samples, fingerprints
 from convlet.data.wording import counted, some
 from convlet.errors import DataError
@@ -72,6 +74,15 @@ class Survey:
                 f"Found {counted(len(blank), 'blank or nearly blank image')}: "
                 f"{some(datastore.source.name(row) for row in datastore.rows[blank])}. "
                 "Those get no label. Use results, which gives each image a row and a status."
+            )
+        if self.model.trust.threshold is None and 2 * len(self.unlike) > len(datastore):  # not a stray few
+            position, reason = next(iter(self.unlike.items()))
+            warnings.warn(
+                f"Unlike the training data, and not to be relied on: {counted(len(self.unlike), 'image')}. "
+                f"{some([datastore.source.name(datastore.rows[position])])}: {reason}"
+                + " For a photo of a digit, use prepare_digit."
+                * reads_digits(self.model),
+                stacklevel=3,
             )
         return self.model.classes.take(self.decide(scores))
 

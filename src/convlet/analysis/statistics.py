@@ -14,7 +14,12 @@ _NORMAL = 1.959964
 _STUDENT = (12.7062, 4.3027, 3.1824, 2.7764)  # for 1 to 4 degrees of freedom, where the series falls short
 
 
-def share_interval(hits: NDArray[np.bool_], groups: Groups = None) -> Interval:
+# In a cross-validation each image is both scored and learned from, so a chance likeness between two
+# counts once each way. That can double the variance that their errors show.
+CROSS_VALIDATED = 2.0
+
+
+def share_interval(hits: NDArray[np.bool_], groups: Groups = None, inflation: float = 1.0) -> Interval:
     """Wilson's interval. Groups count for as many independent images as would vary as much as they do."""
     share, size, quantile = float(hits.mean()), float(len(hits)), _NORMAL
     if groups is not None:
@@ -24,21 +29,23 @@ def share_interval(hits: NDArray[np.bool_], groups: Groups = None) -> Interval:
         # With no errors, or nothing else, there is no telling how alike a group's images are.
         size = min(size, share * (1 - share) / max(variance, 1e-300)) if 0 < share < 1 else count
         quantile = _student(count - 1) if count < len(hits) else _NORMAL
-    pull = quantile**2 / size
+    pull = inflation * quantile**2 / size
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return Interval(max(0.0, min(centre - reach, share)), min(1.0, max(centre + reach, share)))
 
 
-def mean_interval(values: NDArray[Any], groups: Groups = None, step: float = 0.0) -> Interval:
-    """Student's interval for a mean.
+def mean_interval(
+    values: NDArray[Any], groups: Groups = None, step: float = 0.0, inflation: float = 1.0
+) -> Interval:
+    """Student's interval for a mean, whose variance is multiplied by `inflation`.
 
     Values that move by a whole `step` get an imagined draw each way, so that a few never look certain.
     """
     mean, (variance, count) = float(values.mean(dtype=np.float64)), _variance_of_mean(values, groups)
     if count < 2:
         return Interval(-math.inf, math.inf)
-    reach = _student(count - 1) * math.sqrt(variance + 2 * (step / count) ** 2)
+    reach = _student(count - 1) * math.sqrt(inflation * variance + 2 * (step / count) ** 2)
     return Interval(mean - reach, mean + reach)
 
 

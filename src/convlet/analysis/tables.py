@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from convlet.checks import checked_path
 from convlet.data.wording import escaped, printable, some
 from convlet.errors import DataError
 from convlet.files import replacing
@@ -53,7 +54,7 @@ def save_csv(path: str | os.PathLike[str], rows: Iterable[Sequence[object]]) -> 
     """As UTF-8 that spreadsheets recognize. A failure spares the old file."""
     try:
         with (
-            replacing(Path(path)) as draft,
+            replacing(Path(checked_path("A table", path, 'a path, such as "rows.csv"'))) as draft,
             draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
         ):
             write_csv(file, rows)

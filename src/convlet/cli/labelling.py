@@ -12,7 +12,7 @@ from cyclopts import Parameter
 
 import convlet as cl
 from convlet.analysis.appearance import UNLIKE
-from convlet.analysis.handwriting import as_digits
+from convlet.analysis.handwriting import as_digits, reads_digits
 from convlet.analysis.tables import aligned
 from convlet.cli.output import Csv, Json, print_csv, print_json
 from convlet.cli.reading import Pages, chosen_pages
@@ -68,6 +68,8 @@ def classify(
         say("This model is uncalibrated, having had no validation images: a confidence is its plain score.")
     if statuses[UNLIKE]:
         say(f"Unlike the training data, and not to be relied on: {counted(statuses[UNLIKE], 'image')}.")
+        if not digit and reads_digits(net.model):
+            say("For photos of digits, add --digit.")
     return 1 if statuses["unreadable"] else 0
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from convlet.checks import Settings, is_whole
+from convlet.checks import Settings, checked_path, is_whole
 from convlet.data import splitting
 from convlet.data.arrays import as_array
 from convlet.data.checking import DataCheck, imbalance, inspect
@@ -151,8 +151,9 @@ class ImageDatastore(Settings):
         not the usual ones. `regression` settles whether numbers are responses or the names of classes.
         The other options are those of ImageDatastore.
         """
-        found = read_table(Path(table), files=files, labels=labels, groups=groups, regression=regression)
-        folder = Path(table).parent if root is None else Path(root)
+        table = Path(checked_path("The table", table, "a CSV file's path"))
+        found = read_table(table, files=files, labels=labels, groups=groups, regression=regression)
+        folder = (table.parent if root is None else Path(checked_path("root", root, "a folder"))).absolute()
         datastore = cls([folder / name for name in found.files], **options)
         source = datastore.source
         assert isinstance(source, Files)

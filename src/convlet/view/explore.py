@@ -8,8 +8,9 @@ import numpy as np
 from flask import request
 
 from convlet import filters
+from convlet.analysis.calibration import probabilities
 from convlet.analysis.explanations import last_feature_layer, output_number, seen_by
-from convlet.analysis.handwriting import SIDE, digit_in
+from convlet.analysis.handwriting import SIDE, digit_in, reads_digits
 from convlet.data import ImageDatastore
 from convlet.data.decoding import decode
 from convlet.data.pixels import Picture, prepare
@@ -53,10 +54,9 @@ class Explorer:
             outputs=counted(graph.output.shape.size, "output" if classes is None else "class"),
             nodes=graph.nodes,
             first_layer=graph.nodes[min(1, len(graph.nodes) - 1)].name,
-            is_classifier=classes is not None,
+            heading="Outputs" if classes is None else "Confidence" if self._network.calibrated else "Scores",
             has_maps=last_feature_layer(graph) is not None,
-            takes_digits=graph.input.input_size == (SIDE, SIDE, 1)
-            and (classes is None or all(str(name).isdigit() for name in classes.tolist())),
+            takes_digits=reads_digits(self._network.model),
             presets=list(_PRESETS),
             settings={
                 "presets": {name: cells.ravel().tolist() for name, cells in _PRESETS.items()},
@@ -76,29 +76,32 @@ class Explorer:
         with self._lock:
             self._pictures = dict([*self._pictures.items(), (key, kept)][-_KEPT_PICTURES:])
         (result,) = self._network.results(kept)
+        assert result.scores is not None
         return {
             "key": key,
             "seen": pictures.picture_address(pictures.viewable([pixels])[0][0]),
-            "scores": self._scores(self._network.predict(kept)[0]),
+            "scores": self._scores(result.scores, result.label),
             "answer": None if result.label is None else printable(result.label),
             "doubt": result.reason,
         }
 
-    def _scores(self, outputs: Floats) -> list[dict[str, Any]]:
+    def _scores(self, outputs: Floats, label: Any) -> list[dict[str, Any]]:
+        """The answer comes first, even where a threshold or class weights chose it over a likelier class."""
         classes = self._network.classes
         if classes is None:
             return [
                 {"number": number, "name": f"Output {number}", "share": 0, "words": f"{value:.4g}"}
                 for number, value in enumerate(outputs[:_MOST_SCORES].tolist())
             ]
+        shares = probabilities(outputs[None], self._network.model.trust.calibration)[0].tolist()
         return [
             {
                 "number": n,
                 "name": printable(classes[n]),
-                "share": outputs.item(n),
-                "words": grids.percent(outputs[n]),
+                "share": shares[n],
+                "words": grids.percent(shares[n]),
             }
-            for n in np.argsort(-outputs, kind="stable")[:_MOST_SCORES].tolist()
+            for n in np.lexsort((np.negative(shares), classes != label))[:_MOST_SCORES].tolist()
         ]
 
     def _pixels(self, key: str) -> Floats:

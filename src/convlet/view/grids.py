@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import Rectangle
 
-from convlet.analysis.evaluation import Evaluation, RegressionEvaluation, class_numbers
+from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.checks import is_whole
 from convlet.data import ImageDatastore
 from convlet.data.wording import counted
@@ -119,12 +119,11 @@ def worst_tiles(evaluation: Evaluation | RegressionEvaluation, count: Any) -> tu
     if isinstance(evaluation, Evaluation):
         wrong = evaluation.mistake_order
         worst = wrong[: checked_count(count)].tolist()
-        scores = evaluation.scores[worst, class_numbers(answers[worst], evaluation.network_classes)]
-        verdicts = [f"{answers[at]} · {percent(score)}" for at, score in zip(worst, scores, strict=True)]
+        verdicts = [f"{answers[at]} · {percent(evaluation.confidences.item(at))}" for at in worst]
         captions = [str(truths[at]) for at in worst]
         notes = [
             f"{len(worst)} of {counted(len(wrong), 'mistake')}",
-            "the truth, then the answer and its score",
+            f"the truth, then the answer and its {evaluation.confidence_name}",
         ]
     else:
         errors = evaluation.errors

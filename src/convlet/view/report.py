@@ -1,7 +1,6 @@
 """An evaluation as one HTML file that needs nothing else, for someone who was not there."""
 
 import hashlib
-import os
 import platform
 import time
 import warnings
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation
+from convlet.checks import checked_path
 from convlet.data.wording import counted
 from convlet.errors import DataError, OptionError
 from convlet.files import replacing
@@ -38,15 +38,12 @@ def write_report(evaluation: Evaluation | RegressionEvaluation, path: Any, title
 
 def checked_destination(path: Any) -> Path:
     """The ending is insisted on, so that a slip cannot put a report in the place of a model or a table."""
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not _is_html(Path(path)):
+    destination = Path(checked_path("A report", path, 'a path, such as "report.html"'))
+    if destination.suffix.lower() not in (".html", ".htm"):
         raise OptionError(f'A report needs a name that ends in .html, such as "report.html", not {path}.')
-    if not Path(path).parent.is_dir():
-        raise DataError(f"Cannot save {path}: there is no folder {Path(path).parent}.")
-    return Path(path)
-
-
-def _is_html(path: Path) -> bool:
-    return path.suffix.lower() in (".html", ".htm")
+    if not destination.parent.is_dir():
+        raise DataError(f"Cannot save {path}: there is no folder {destination.parent}.")
+    return destination
 
 
 def _contents(evaluation: Evaluation | RegressionEvaluation) -> dict[str, Any]:
@@ -110,7 +107,7 @@ def _facts(evaluation: Evaluation | RegressionEvaluation, origin: Origin | None)
         if model.classes is not None:
             fitted = model.trust.calibration is not None
             facts["Confidence"] = (
-                "Calibrated on validation images. The scores in this report are the plain ones"
+                "Calibrated on validation images"
                 if fitted
                 else "Not calibrated: a score ranks answers, but is no promise of how often they are right"
             )

@@ -12,7 +12,9 @@ _FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)'*(\s*[=+@-]|[\t\r])")
 
 def printable(text: object) -> str:
     """Text with its control characters escaped, so that a name cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+    if (letters := str(text)).isprintable():
+        return letters
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in letters)
 
 
 def some(items: Iterable[object], most: int = 8) -> str:

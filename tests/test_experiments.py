@@ -38,6 +38,11 @@ def test_networks_are_compared_on_the_same_folds(study):
     assert len(list(study.table())) == 121 and json.dumps(study.figures(), allow_nan=False)
 
 
+def test_a_studys_report_says_what_it_is(study, tmp_path):
+    study["small"].report(tmp_path / "study.html")
+    assert "on 3 folds, drawn with seed 0" in (tmp_path / "study.html").read_text("utf-8")
+
+
 def test_folds_run_in_other_processes_alike(study):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         elsewhere = cl.cross_validate(bars(60), {"small": LAYERS}, OPTIONS, folds=3, executor=pool)

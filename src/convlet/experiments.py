@@ -170,7 +170,7 @@ def cross_validate(
         scored[name].append(evaluation)
         if settings[name].verbose:
             say(f"{job.title}: {evaluation.score_text}")
-    return CrossValidation(_pooled(scored, datastore, numbers), scored, numbers)
+    return CrossValidation(_pooled(scored, datastore, numbers, seed), scored, numbers)
 
 
 def compare(
@@ -230,7 +230,7 @@ def _for_fold(options: TrainingOptions, folder: Path) -> TrainingOptions:
 
 
 def _pooled(
-    scored: Mapping[str, Sequence[Any]], datastore: ImageDatastore, numbers: NDArray[np.int64]
+    scored: Mapping[str, Sequence[Any]], datastore: ImageDatastore, numbers: NDArray[np.int64], seed: int
 ) -> dict[str, Scored]:
     """Each network's folds as one evaluation, in the order of the data."""
     held_out = [np.flatnonzero(numbers == number) for number in range(numbers.max() + 1)]
@@ -244,7 +244,7 @@ def _pooled(
         extra = {name for names in known for name in names[class_numbers(names, classes) < 0].tolist()}
         classes = np.array([*classes.tolist(), *sorted(extra, key=str)])
 
-    def pool(folds: Sequence[Any]) -> Scored:
+    def pool(name: str, folds: Sequence[Any]) -> Scored:
         labels, seen = (
             joined(fold.labels for fold in folds),
             sum((fold.seen for fold in folds), Counter[Any]()),
@@ -255,12 +255,13 @@ def _pooled(
             for position, reason in fold.unlike.items()
         }
         facts = datastore.files, datastore.groups, seen, unlike
-        study: dict[str, Any] = {"origin": Origin(datastore), "inflation": CROSS_VALIDATED}
+        method = f"Cross-validation of {name!r} on {len(held_out)} folds, drawn with seed {seed}"
+        study: dict[str, Any] = {"origin": Origin(datastore, study=method), "inflation": CROSS_VALIDATED}
         if classes is None:
             return RegressionEvaluation(labels, joined(fold.predictions for fold in folds), *facts, **study)
         return Evaluation(classes, labels, joined(_widened(fold, classes) for fold in folds), *facts, **study)
 
-    return {name: pool(folds) for name, folds in scored.items()}
+    return {name: pool(name, folds) for name, folds in scored.items()}
 
 
 def _widened(fold: Evaluation, classes: NDArray[Any]) -> NDArray[np.float32]:

@@ -103,7 +103,7 @@ def unlike(images: Pixels, appearance: Appearance | None) -> dict[int, str]:
     """The reason, by position, for each image that lies outside a range."""
     measures, (lows, highs) = measure(images), bounds(appearance)
     outside = ~((measures >= lows) & (measures <= highs))
-    faint = (measures < blank_below(appearance)).any(axis=1)
+    faint = np.asarray((measures < blank_below(appearance)).any(axis=1))
     reasons = {}
     for position in np.flatnonzero(outside.any(axis=1)).tolist():
         which, values = outside[position].argmax(), measures[position]

@@ -77,6 +77,7 @@ class Origin(NamedTuple):
     images: "ImageDatastore"
     model: "Model | None" = None
     history: "History | None" = None
+    study: str | None = None  # the cross-validation, in words
 
 
 class Results(ABC):

@@ -150,7 +150,8 @@ class Explorer:
         grey = self._pixels(key).mean(axis=2, keepdims=True)
         if self._graph.input.input_size[:2] == (SIDE, SIDE):  # the filters look for strokes one pixel wide
             grey = prepare(Picture(grey), ImageInput((SIDE // 2, SIDE // 2)))
-        before = feature_maps(grey, np.reshape(cells, (3, 3)), padding="same")[:, :, 0]
+        bordered = np.pad(grey[:, :, 0], 1, mode="edge")  # zeros would make an edge that outshines the rest
+        before = feature_maps(bordered, np.reshape(cells, (3, 3)))[:, :, 0]
         limit, shown = float(np.abs(before).max()), pictures.viewable([grey])[0][0]
         given = {"picture": pictures.picture_address(shown), "note": dimensions(grey.shape[:2])}
         return {"given": given} | {

@@ -111,6 +111,8 @@ def _facts(evaluation: Evaluation | RegressionEvaluation, origin: Origin | None)
                 if fitted
                 else "Not calibrated: a score ranks answers, but is no promise of how often they are right"
             )
+    if origin and origin.study:
+        facts["Method"] = origin.study
     if origin and origin.history:
         facts["Training"] = "; ".join(origin.history.facts())
     versions = [f"{name} {metadata.version(name)}" for name in _LIBRARIES]

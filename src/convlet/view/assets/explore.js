@@ -30,7 +30,7 @@ function send(blob) {
   forgetAnswers();
   if (blob.size > settings.most_bytes) return complain(`That file is past the limit of ${settings.most_bytes / 1e6} MB.`);
   picture = blob;
-  update("picture", showScores, "pictures", [["digit", find("#digit").checked]], { method: "POST", body: blob });
+  return update("picture", showScores, "pictures", [["digit", find("#digit").checked]], { method: "POST", body: blob });
 }
 
 function showScores(answer) {
@@ -108,12 +108,17 @@ function wipe() {
 
 async function open(file) {
   if (!file) return;
-  send(file);
+  const sent = send(file);
   wipe();
   isDrawing = false;
   find("#hint").hidden = true;
-  const image = await createImageBitmap(file).catch(() => null); // Convlet reads formats that browsers cannot
-  if (!image) return;
+  const asSeen = async () => { // Convlet reads formats that browsers cannot
+    await sent;
+    await find("#seen").decode();
+    return createImageBitmap(find("#seen"));
+  };
+  const image = await createImageBitmap(file).catch(asSeen).catch(() => null);
+  if (!image || picture !== file) return;
   const scale = pad.width / Math.max(image.width, image.height), width = image.width * scale, height = image.height * scale;
   pen.imageSmoothingEnabled = scale < 4;
   pen.drawImage(image, (pad.width - width) / 2, (pad.height - height) / 2, width, height);

@@ -17,7 +17,6 @@ from convlet.analysis.statistics import CROSS_VALIDATED
 from convlet.analysis.tables import aligned, save_csv
 from convlet.checks import suggestion
 from convlet.data import ImageDatastore, as_datastore, check_for_training
-from convlet.data.wording import printable
 from convlet.engines.team import refuse_torchrun
 from convlet.errors import ConvletError, OptionError
 from convlet.graph import Graph
@@ -26,6 +25,7 @@ from convlet.network import Network, load, train_network
 from convlet.training.options import TrainingOptions
 from convlet.training.progress import say
 from convlet.training.signals import INTERRUPTED, TERMINATED
+from convlet.wording import printable
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet.analysis.statistics import Groups, share_interval
-from convlet.analysis.tables import listed
 from convlet.checks import is_number
 from convlet.errors import DataError, OptionError
 from convlet.layers.initializers import Floats
 from convlet.trust import Threshold
+from convlet.wording import listed
 
 
 def decide(

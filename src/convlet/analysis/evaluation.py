@@ -16,11 +16,11 @@ from convlet.analysis.calibration import confidences, probabilities
 from convlet.analysis.decisions import decide
 from convlet.analysis.exposure import exposure_notes
 from convlet.analysis.statistics import Groups, mean_interval, roc_area, share_interval
-from convlet.analysis.tables import aligned, listed, save_csv
-from convlet.data.wording import counted
+from convlet.analysis.tables import aligned, save_csv
 from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.trust import Calibration, Interval, Threshold, Use
+from convlet.wording import counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from convlet.checks import is_number, is_whole, suggestion
 from convlet.data import as_datastore, check_pixel_range, fractions, stream_samples
-from convlet.data.wording import counted
 from convlet.engines import open_engine
 from convlet.engines.interface import Engine
 from convlet.errors import DataError, LayerError, OptionError
@@ -19,6 +18,7 @@ from convlet.layers.activations import Activation
 from convlet.layers.geometry import Pair
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.wording import counted
 
 Upsampling = Literal["bicubic", "nearest", "none"]
 

@@ -10,11 +10,12 @@ from convlet.data import ImageDatastore, as_datastore, fractions
 from convlet.data.datastore import Location
 from convlet.data.pixels import Picture, prepare
 from convlet.data.sources import Files
-from convlet.data.wording import NOT_FINITE, counted, unreadable_error
+from convlet.data.unreadable import NOT_FINITE, unreadable_error
 from convlet.errors import DataError
 from convlet.layers import ImageInput
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.wording import counted
 
 SIDE, _BOX = 28, 20  # as in MNIST: a digit fits the box, and its centre of mass is the picture's centre
 _WORKING_SIDE = 480  # photos are shrunk to this; a fine pen's line survives it

@@ -15,11 +15,11 @@ from convlet.analysis.decisions import decide, fit_threshold
 from convlet.analysis.exposure import count_seen, remember
 from convlet.analysis.handwriting import reads_digits
 from convlet.data import ImageDatastore, Samples, fingerprints
-from convlet.data.wording import counted, some
 from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 from convlet.trust import Fingerprints, Trust, Use
+from convlet.wording import counted, some
 
 
 class Result(NamedTuple):

@@ -7,17 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from convlet.checks import checked_path
-from convlet.data.wording import escaped, printable, some
 from convlet.errors import DataError
 from convlet.files import replacing
+from convlet.wording import escaped, printable
 
 if TYPE_CHECKING:
     from convlet.data import ImageDatastore
-
-
-def listed(names: Iterable[object]) -> str:
-    """Quoted class names for a message, cut short where there are many."""
-    return some((repr(str(name)) for name in names), 20)
 
 
 def aligned(rows: Iterable[Sequence[object]], left: int = 1) -> str:

@@ -15,11 +15,11 @@ from convlet.cli.output import Csv, Json, print_json, print_results
 from convlet.cli.reading import ReadingFlags, open_data
 from convlet.cli.results import LabelledData, ModelPath, Threads, held_out_part
 from convlet.cli.training import Output, fitted_size
-from convlet.data.wording import counted, printable, some
 from convlet.experiments import Start
 from convlet.formats import pretrained
 from convlet.formats.native import check_writable
 from convlet.training.progress import say
+from convlet.wording import counted, printable, some
 
 
 def check(data: Path, /, *, json: Json = False, reading: ReadingFlags = None) -> int:

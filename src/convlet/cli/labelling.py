@@ -18,8 +18,8 @@ from convlet.cli.output import Csv, Json, print_csv, print_json
 from convlet.cli.reading import Pages, chosen_pages
 from convlet.cli.results import ModelPath, Threads
 from convlet.data import as_datastore
-from convlet.data.wording import counted
 from convlet.training.progress import paced, say
+from convlet.wording import counted
 
 Digit = Annotated[
     bool,

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 import convlet as cl
 from convlet.data.matlab import is_mat
-from convlet.data.wording import printable, some
 from convlet.training.progress import say
+from convlet.wording import printable, some
 
 Settings = Annotated[
     list[str] | None,

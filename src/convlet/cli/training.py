@@ -16,7 +16,6 @@ from convlet.cli.output import Json, print_json
 from convlet.cli.reading import Reading, ReadingFlags, open_data
 from convlet.data import as_datastore
 from convlet.data.matlab import is_mat
-from convlet.data.wording import printable
 from convlet.engines.team import leads
 from convlet.formats import pretrained
 from convlet.formats.native import check_writable
@@ -25,6 +24,7 @@ from convlet.model import Model
 from convlet.training import automatic
 from convlet.training.progress import say
 from convlet.training.signals import TERMINATED
+from convlet.wording import printable
 
 Output = Parameter(name=["--output", "-o"], help="Where to save the model, such as model.safetensors.")
 

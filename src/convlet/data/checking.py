@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from convlet.data.labels import Labels
 from convlet.data.pixels import FLOAT32, Picture
 from convlet.data.sources import Rows, Source, identity_of
-from convlet.data.wording import NOT_FINITE, counted, printable, some
+from convlet.data.unreadable import NOT_FINITE
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
+from convlet.wording import counted, printable, some
 
 _IMBALANCED = 3  # times as many images in the largest class as in the smallest
 _SHOWN = 20

@@ -19,10 +19,11 @@ from convlet.data.matlab import MatImages, is_mat, read_images
 from convlet.data.pixels import FLOAT32, Picture, fractions, opaque, standard_type
 from convlet.data.sources import Arrays, Files, Rows, Source
 from convlet.data.table import read_table
-from convlet.data.wording import counted, printable, some, unreadable_error
+from convlet.data.unreadable import unreadable_error
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
+from convlet.wording import counted, printable, some
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

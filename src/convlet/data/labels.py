@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convlet.data.wording import counted
 from convlet.errors import DataError
+from convlet.wording import counted
 
 Labels = NDArray[Any]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from convlet.data.archives import Member, list_archive
-from convlet.data.wording import printable, some
 from convlet.errors import DataError
+from convlet.wording import printable, some
 
 # The second line cannot be decoded, but is listed so that such pictures are reported and not passed over.
 IMAGE_EXTENSIONS = (

@@ -16,11 +16,12 @@ from convlet.data.datastore import ImageDatastore
 from convlet.data.pixels import FLOAT32, FULL_SCALE, UINT8, Pixels, blocks, prepare, standard_type, widen
 from convlet.data.samples import Samples
 from convlet.data.sources import Arrays, Files, Rows, Source
-from convlet.data.wording import NOT_FINITE, counted, unreadable_error
+from convlet.data.unreadable import NOT_FINITE, unreadable_error
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 from convlet.layers.image_input import ImageInput
 from convlet.resources import require_memory
+from convlet.wording import counted
 
 _CHUNK_VALUES, _CHUNK_IMAGES = 2**21, 2048
 _AHEAD = 4  # chunks that may be decoded before they are asked for

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from convlet.errors import ConvletError
-
-INSTALL = 'In your clone of Convlet, run: pip install ".[matlab]"'
+from convlet.wording import install_advice
 
 _DEEPEST = 8  # structs and cells within each other
 
@@ -19,7 +18,7 @@ _DEEPEST = 8  # structs and cells within each other
 def read_variables(path: Path, error: type[ConvletError]) -> dict[str, Any]:
     """Every variable, with structs and cells opened up under names such as "results.net" and "nets{2}"."""
     if not find_spec("matio"):
-        raise error(f".mat files need the mat-io package. {INSTALL}")
+        raise error(f".mat files need the mat-io package. {install_advice('matlab')}")
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on some names)
         raise error(f"There is no file at {path}. Check the path.")
     try:

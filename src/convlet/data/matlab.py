@@ -12,9 +12,9 @@ from convlet.checks import suggestion
 from convlet.data.labels import Labels
 from convlet.data.matfile import read_variables, texts
 from convlet.data.pixels import Pixels
-from convlet.data.wording import some
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
+from convlet.wording import some
 
 _PARTS = {"train": "train", "val": "validation", "test": "test"}
 _LIKE_LABELS = re.compile(r"(?i:label|target|response)|(^|[._])([YT](?![a-z])|y)")

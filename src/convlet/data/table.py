@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convlet.data.listing import IMAGE_EXTENSIONS, class_name, part_name
-from convlet.data.wording import some, unescaped
 from convlet.errors import DataError
+from convlet.wording import some, unescaped
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"

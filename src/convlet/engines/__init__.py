@@ -4,6 +4,7 @@ from convlet.engines.interface import Engine, Recipe
 from convlet.engines.team import processes
 from convlet.graph import Graph
 from convlet.model import Model
+from convlet.wording import counted
 
 __all__ = ["Engine", "Recipe", "describe_hardware", "memory_needed", "open_engine"]
 
@@ -25,8 +26,7 @@ def describe_hardware(threads: int | None, device: str | None = None) -> str:
     if device is None:
         from convlet.engines.cpu.engine import default_threads
 
-        threads = threads or default_threads()
-        words = f"CPU, {threads} thread{'s' * (threads > 1)}"
+        words = f"CPU, {counted(threads or default_threads(), 'thread')}"
     else:
         from convlet.engines.torch.hardware import describe
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from convlet.errors import EngineError
 
-INSTALL = 'In your clone of Convlet, run: pip install ".[torch]"'
 _DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, WSL's and AMD's
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from convlet.augmenter import ImageAugmenter
-from convlet.data.wording import printable
 from convlet.layers import Layer
 from convlet.matlab.script import Cut, MatlabScript
+from convlet.wording import printable
 
 
 def to_python(script: MatlabScript) -> str:

@@ -8,8 +8,8 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from convlet.data.matfile import INSTALL
 from convlet.errors import ScriptError
+from convlet.wording import install_advice
 
 if TYPE_CHECKING:
     from tree_sitter import Node as Parsed
@@ -79,7 +79,7 @@ class Node:
 
 def parse(text: str) -> Node:
     if not (find_spec("tree_sitter") and find_spec("tree_sitter_matlab")):
-        raise ScriptError(f"MATLAB scripts need the tree-sitter and tree-sitter-matlab packages. {INSTALL}")
+        raise ScriptError(f"MATLAB scripts need the tree-sitter packages. {install_advice('matlab')}")
     import tree_sitter
     import tree_sitter_matlab
 

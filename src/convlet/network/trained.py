@@ -16,10 +16,8 @@ from convlet.analysis.appearance import blank_below, may_be_blank
 from convlet.analysis.decisions import check_target
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation, as_responses, class_numbers
 from convlet.analysis.results import Result, Survey
-from convlet.analysis.tables import listed
 from convlet.checks import checked_path, checked_whole
 from convlet.data import ImageDatastore, as_datastore, check_pixel_range, stream_samples
-from convlet.data.wording import counted
 from convlet.engines import open_engine
 from convlet.engines.interface import Engine
 from convlet.errors import LayerError, OptionError
@@ -31,6 +29,7 @@ from convlet.model import Model
 from convlet.training.progress import say
 from convlet.training.targets import labelled
 from convlet.trust import Threshold
+from convlet.wording import counted, listed
 
 if TYPE_CHECKING:
     import torch

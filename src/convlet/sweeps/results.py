@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from convlet.analysis.tables import aligned, save_csv
-from convlet.data.wording import printable
 from convlet.errors import TrainingError
+from convlet.wording import printable
 
 
 class Trial(NamedTuple):

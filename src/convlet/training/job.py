@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convlet import surgery
-from convlet.analysis.tables import listed
 from convlet.data import (
     ImageDatastore,
     Samples,
@@ -32,6 +31,7 @@ from convlet.training.progress import say
 from convlet.training.schedule import Schedule
 from convlet.training.sharing import load_together
 from convlet.training.targets import class_weights, labelled, training_targets, validation_targets
+from convlet.wording import listed
 
 _LARGE_WORKSPACE = 10**9  # bytes
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from convlet.data.wording import printable
 from convlet.engines.team import leads
 from convlet.history import History
 from convlet.training.schedule import Schedule
+from convlet.wording import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from convlet.analysis.evaluation import as_responses, class_numbers
-from convlet.analysis.tables import listed
 from convlet.data import ImageDatastore, as_datastore
 from convlet.engines.interface import Targets
 from convlet.errors import DataError, OptionError
 from convlet.graph import Graph
 from convlet.model import Model
 from convlet.training.progress import say
+from convlet.wording import listed
 
 
 def labelled(data: Any, graph: Graph, purpose: str) -> ImageDatastore:

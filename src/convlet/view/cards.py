@@ -7,11 +7,11 @@ import numpy as np
 
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.analysis.summary import LayerSummary
-from convlet.analysis.tables import aligned, listed
+from convlet.analysis.tables import aligned
 from convlet.data import ImageDatastore
-from convlet.data.wording import counted, printable
 from convlet.history import History
 from convlet.model import Model
+from convlet.wording import counted, listed, printable
 
 _MOST_ROWS, _STRETCHES = 200, 10
 

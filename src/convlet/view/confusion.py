@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.checks import suggestion
-from convlet.data.wording import counted
 from convlet.errors import OptionError
 from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled, text_width
 from convlet.view.palette import BLUE, INK, MUTED, ORANGE, RULE, SHADE
+from convlet.wording import counted
 
 MOST_CLASSES = 100
 _SUMMED_AXES = {"absolute": None, "row-normalized": 1, "column-normalized": 0, "total-normalized": (0, 1)}

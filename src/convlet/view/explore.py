@@ -15,7 +15,7 @@ from convlet.data import ImageDatastore
 from convlet.data.decoding import decode
 from convlet.data.pixels import Picture, prepare
 from convlet.data.sources import Pictures
-from convlet.data.wording import counted, printable, unreadable_error
+from convlet.data.unreadable import unreadable_error
 from convlet.errors import DataError
 from convlet.layers import ImageInput
 from convlet.layers.geometry import dimensions
@@ -23,6 +23,7 @@ from convlet.layers.initializers import Floats
 from convlet.teaching import feature_maps
 from convlet.view import grids, pages, pictures
 from convlet.view.server import MOST_UPLOAD_BYTES, guarded_app
+from convlet.wording import counted, printable
 
 if TYPE_CHECKING:
     from convlet.network import Network

@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.checks import is_whole
 from convlet.data import ImageDatastore
-from convlet.data.wording import counted
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
@@ -19,6 +18,7 @@ from convlet.view import pictures
 from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled, text_width
 from convlet.view.palette import INK, ORANGE, RULE
 from convlet.view.pictures import Colours
+from convlet.wording import counted
 
 MOST_TILES = 400
 _WIDTH, _GAP, _LINE, _CAPTION = 8.0, 0.1, 0.17, 8  # inches, and the captions' size in points

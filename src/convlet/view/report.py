@@ -12,11 +12,11 @@ import numpy as np
 
 from convlet.analysis.evaluation import Evaluation, Origin, RegressionEvaluation
 from convlet.checks import checked_path
-from convlet.data.wording import counted
 from convlet.errors import DataError, OptionError
 from convlet.files import replacing
 from convlet.view import confusion, curves, grids, pages, pictures
 from convlet.view.chart import Chart
+from convlet.wording import counted
 
 _MISTAKES, _MIX_UPS, _AT_A_GLANCE = 24, 10, 12
 _LIBRARIES = ("convlet", "numpy", "llvmlite", "pillow", "imagecodecs", "tifffile")

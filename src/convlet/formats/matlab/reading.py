@@ -10,7 +10,6 @@ import numpy as np
 
 from convlet.checks import suggestion
 from convlet.data.matfile import read_variables
-from convlet.data.wording import some
 from convlet.errors import LayerError, ModelFileError, OptionError
 from convlet.formats.classes import with_class_names
 from convlet.formats.matlab.graphs import Connection, chained, in_order
@@ -19,6 +18,7 @@ from convlet.graph import Graph
 from convlet.layers import FullyConnected, ImageInput, Regression
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.wording import some
 
 _NETWORKS = ("SeriesNetwork", "DAGNetwork", "dlnetwork")
 # The largest of an input layer's statistics settles the scale of the pixels if it lies in one of these.

@@ -3,12 +3,10 @@
 from importlib.util import find_spec
 
 from convlet.errors import ModelFileError
+from convlet.wording import install_advice
 
 if not (find_spec("onnx") and find_spec("onnxruntime")):
-    raise ModelFileError(
-        "ONNX files need the onnx and onnxruntime packages. "
-        'In your clone of Convlet, run: pip install ".[onnx]"'
-    )
+    raise ModelFileError(f"ONNX files need the onnx and onnxruntime packages. {install_advice('onnx')}")
 
 from convlet.formats.onnx.reading import read_onnx
 from convlet.formats.onnx.writing import write_onnx

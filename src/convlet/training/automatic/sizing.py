@@ -8,7 +8,7 @@ import numpy as np
 from convlet.data import ImageDatastore
 from convlet.data.pixels import UINT8, Picture, opaque
 from convlet.data.sources import Arrays
-from convlet.data.wording import unreadable_error
+from convlet.data.unreadable import unreadable_error
 from convlet.errors import DataError
 from convlet.layers.geometry import dimensions
 

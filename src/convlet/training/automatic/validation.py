@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from convlet.data import ImageDatastore
-from convlet.data.wording import counted, some
 from convlet.errors import DataError
 from convlet.training.progress import say
+from convlet.wording import counted, some
 
 _SHARE = 0.15
 _ENOUGH = 2500  # held-out images measure an accuracy to within a point or better

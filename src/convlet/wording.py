@@ -1,11 +1,8 @@
-"""Users' names and files, as messages and spreadsheets show them."""
+"""Users' names, counts and advice, as messages and spreadsheets show them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from convlet.errors import DataError
-
-NOT_FINITE = "It has NaN or infinite pixels."
 # Behind apostrophes of its own, a formula gets one more, so that `unescaped` gives back every text.
 _FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)'*(\s*[=+@-]|[\t\r])")
 
@@ -27,13 +24,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
-def unreadable_error(reasons: Mapping[str, str]) -> DataError:
-    """One error for all the images that failed, given as name -> reason."""
-    lines = [printable(f"{name}: {reason}") for name, reason in reasons.items()]
-    if len(lines) == 1:
-        return DataError(f"Cannot use {lines[0]}")
-    advice = "Repair or remove them, or leave them out with images[images.check().readable]"
-    return DataError("\n  ".join([f"Cannot use {len(lines):,} images. {advice}:", *lines]))
+def listed(names: Iterable[object]) -> str:
+    """Quoted class names for a message, cut short where there are many."""
+    return some((repr(str(name)) for name in names), 20)
 
 
 def escaped(cell: str) -> str:
@@ -43,3 +36,7 @@ def escaped(cell: str) -> str:
 
 def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def install_advice(extra: str) -> str:
+    return f'In your clone of Convlet, run: pip install ".[{extra}]"'

@@ -45,16 +45,16 @@ def measure(images: Pixels) -> Floats:
     for block in blocks(images, 2**16):
         grey = images[block].astype(np.float32).reshape(-1, images[0].size // channels, channels)
         grey = grey @ np.ones(channels, np.float32) if channels > 1 else grey[..., 0]
+        grey /= channels * FULL_SCALE[images.dtype]
         first = grey[:, :1].copy()  # sums around one pixel leave a blank image no contrast at all
         grey -= first
-        offset = np.einsum("ij->i", grey)[:, None] / grey.shape[1]  # thrice as fast as mean
+        offset = grey.mean(axis=1, keepdims=True)
         grey -= offset
         brightness, contrast = (first + offset)[:, 0], _root_mean_square(grey)
         contrast[contrast <= ROUNDING * abs(brightness)] = 0
         steps = _root_mean_square(grey[:, 1:] - grey[:, :-1]) if grey.shape[1] > 1 else 0
         grain = np.where(contrast > 0, steps / np.maximum(contrast, LEAST_CONTRAST), 0)
         measures[block] = np.column_stack([brightness, contrast, grain])
-    measures[:, :2] /= channels * FULL_SCALE[images.dtype]
     return measures
 
 

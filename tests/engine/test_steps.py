@@ -1,5 +1,8 @@
 """Whole training steps: against PyTorch, and against themselves under other conditions."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import reference
@@ -150,3 +153,18 @@ def test_a_network_too_large_for_memory_is_refused():
     images, batches = np.zeros((1, 2000, 2000, 1), np.uint8), np.zeros((1, 4096), int)
     with pytest.raises(cl.EngineError, match="smaller mini_batch_size"):
         open_engine(model).train(images, np.zeros(1, int), batches, np.ones(1), 1)
+
+
+def test_an_engine_gives_its_memory_back_without_waiting_for_the_collector():
+    model = lively_model(layers())
+    engine, (images, targets, batches) = open_engine(model), job(model)
+    gc.disable()
+    try:
+        engine.train(images, targets, batches, np.full(10, 0.01), 1)
+        engine.measure_statistics(images, np.arange(45))
+        engine.predict(images)
+        weights = weakref.ref(engine._weights)
+        del engine
+        assert weights() is None
+    finally:
+        gc.enable()

@@ -129,6 +129,10 @@ class Builder:
         self._producers[product] = in_its_own_name
         return product
 
+    def abandon_postponed(self) -> None:
+        """Those that nothing will read. They refer back to the builder, and would keep its weights alive."""
+        self._producers.clear()
+
     def store(self, target: Tensor, source: Expression) -> Tensor:
         parts = list(_within(source))
         bands = self.bands(source.shape.size * source.cost // 16384)

@@ -48,6 +48,7 @@ def measurement(weights: Weights, batch: int, pixel_kind: str) -> Plan:
     """Ports: images, order. The sums collect in the weights' `running_moments`."""
     plan = Plan(Builder(weights, batch, Mode.MEASURE))
     Passes(plan.builder, weights.graph, _pixels(weights, _ordered(plan, pixel_kind)))
+    plan.builder.abandon_postponed()
     return plan
 
 

@@ -168,3 +168,14 @@ def test_an_engine_gives_its_memory_back_without_waiting_for_the_collector():
         assert weights() is None
     finally:
         gc.enable()
+
+
+def test_validation_gives_the_scores_of_a_fresh_engine_without_keeping_large_transforms():
+    wide = [cl.ImageInput((12, 12, 192)), cl.Convolution2d(3, 192, padding=1), cl.GlobalAveragePooling2d()]
+    model = lively_model([*wide, cl.Softmax()])
+    engine, (images, targets, batches) = open_engine(model), job(model, batch=2, steps=1)
+    engine.train(images, targets, batches, np.zeros(1), 1)
+    fresh = open_engine(model)
+    np.testing.assert_array_equal(engine.predict(images[:2]), fresh.predict(images[:2]))
+    assert fresh._weights._derived
+    assert not engine._weights._derived

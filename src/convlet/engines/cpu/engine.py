@@ -75,6 +75,7 @@ class CpuEngine:
             node for node in model.graph.nodes if uses_batch_statistics(node.layer, Mode.MEASURE)
         ]
         self._own_batch = own_batch(model.graph)
+        self._is_learning = False
         self._sums: Floats | None = None  # what a team adds up: the gradients, the loss and the accuracy
         self.set_weights(model.weights)
 
@@ -82,7 +83,7 @@ class CpuEngine:
         kind = _PIXEL_KINDS[np.dtype(pixel_type)]
         with self._lock:
             self._routine(plans.training, len(self._team.share(batch_size)), kind, self._team.size == 1)
-            self._routine(plans.prediction, self._own_batch, kind, None)
+            self._routine(plans.prediction, self._own_batch, kind, None, True)
             if self._measured:
                 self._routine(plans.measurement, self._own_batch, kind)
 
@@ -93,7 +94,7 @@ class CpuEngine:
         # A few sizes of plan serve every count. They give the same numbers, bit for bit.
         batch = min(1 if count < 3 else 16 if count <= 48 else 128, self._own_batch)
         with self._lock:
-            routine = self._routine(plans.prediction, batch, kind, layer)
+            routine = self._routine(plans.prediction, batch, kind, layer, self._is_learning)
             routine.run(self._changed, count, batch, images=images, output=output)
         return output
 
@@ -109,7 +110,7 @@ class CpuEngine:
         arrays = {"rates": corrected, "broken": np.zeros_like(corrected)}
         learn = self._learn if self._team.size == 1 else self._learn_together
         with self._lock:
-            self._changed += 1
+            self._changed, self._is_learning = self._changed + 1, True
             loss, accuracy = learn(images, targets, batches, first_iteration, **arrays).T
         return Steps(loss, accuracy, np.isfinite(loss + arrays["broken"]))
 

@@ -1,5 +1,6 @@
 """Collects a plan's kernels, and decides which expressions reach memory."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,6 +19,7 @@ from convlet.layers.geometry import Shape
 _FEWEST_GROUPS = 16  # a batch is cut at least this finely, for the sake of many cores
 _PLENTY_OF_TASKS = 64
 _CHEAP = 16  # an expression that costs more is stored, not computed again by each reader
+_LARGE = 2**20  # floats
 _NO_BORDER = Border()
 
 
@@ -48,7 +50,9 @@ class Flow:
 
 
 class Builder:
-    def __init__(self, weights: Weights, batch: int, mode: Mode) -> None:
+    def __init__(self, weights: Weights, batch: int, mode: Mode, *, between_steps: bool = False) -> None:
+        """A plan that runs `between_steps` of training would seldom use twice what it derives."""
+        self._largest_kept = _LARGE if between_steps else math.inf
         self.weights = weights
         self.target = weights.target
         self.batch = batch
@@ -87,7 +91,7 @@ class Builder:
 
     def derive(self, source: Buffer, key: Hashable, size: int, kernel: Callable[[Buffer], Kernel]) -> Buffer:
         """A buffer that a kernel computes from weights: in every step if they learn, else beforehand."""
-        changing = source.root.array is None or source.root in self._changing
+        changing = source.root.array is None or source.root in self._changing or size > self._largest_kept
         buffer = Buffer(size) if changing else self.weights.derived((source.root, source.offset, key), size)
         operation = Operation(kernel(buffer), self.layer, together=True, strip=1, group=1, multiplications=0)
         (self.operations if changing else self.preparations).append(operation)

@@ -28,10 +28,12 @@ class Plan:
         return self.ports.setdefault(name, buffer)
 
 
-def prediction(weights: Weights, batch: int, pixel_kind: str, layer: str | None = None) -> Plan:
+def prediction(
+    weights: Weights, batch: int, pixel_kind: str, layer: str | None = None, between_steps: bool = False
+) -> Plan:
     """Ports: images, output."""
     graph = weights.graph.up_to(layer) if layer else weights.graph
-    plan, shape = Plan(Builder(weights, batch, Mode.PREDICT)), graph.output.shape
+    plan, shape = Plan(Builder(weights, batch, Mode.PREDICT, between_steps=between_steps)), graph.output.shape
     images = Rows(plan.port("images", Buffer(graph.input.shape.size, "row", pixel_kind)))
     value = Passes(plan.builder, graph, _pixels(weights, images)).value
     buffer = plan.port("output", Buffer(shape.size, "row"))
@@ -46,7 +48,7 @@ def prediction(weights: Weights, batch: int, pixel_kind: str, layer: str | None 
 
 def measurement(weights: Weights, batch: int, pixel_kind: str) -> Plan:
     """Ports: images, order. The sums collect in the weights' `running_moments`."""
-    plan = Plan(Builder(weights, batch, Mode.MEASURE))
+    plan = Plan(Builder(weights, batch, Mode.MEASURE, between_steps=True))
     Passes(plan.builder, weights.graph, _pixels(weights, _ordered(plan, pixel_kind)))
     plan.builder.abandon_postponed()
     return plan

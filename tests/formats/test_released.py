@@ -1,0 +1,61 @@
+"""Files that earlier releases wrote still open, resume and give the scores that they gave then.
+
+Never write a released version's files again. For a new version, `released/write.py` adds a folder.
+"""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convlet as cl
+from convlet.formats.native import FORMAT_VERSION
+
+RELEASED = Path(__file__).parent / "released"
+WRITER = runpy.run_path(str(RELEASED / "write.py"))
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="version-{}".format)
+def folder(request):
+    return RELEASED / f"version-{request.param}"
+
+
+def assert_recorded(folder, name, net):
+    recorded = json.loads((folder / "answers.json").read_text("utf-8"))[name]
+    answers = WRITER["answers"](net, folder)
+    for figure in ("scores", "confidences", "training_loss"):  # rounding differs between processors
+        np.testing.assert_allclose(answers.pop(figure), recorded.pop(figure), rtol=1e-3, atol=1e-5)
+    assert answers == recorded
+
+
+@pytest.mark.parametrize("name", ["classifier", "regression", "branched", "checkpoint"])
+def test_a_model_gives_its_recorded_answers_and_survives_a_save(folder, name, tmp_path):
+    net = cl.load(folder / f"{name}.safetensors")
+    assert_recorded(folder, name, net)
+    net.save(tmp_path / "again.safetensors")
+    assert_recorded(folder, name, cl.load(tmp_path / "again.safetensors"))
+
+
+def test_a_checkpoint_resumes_to_the_end_of_the_unbroken_run(folder, tmp_path):
+    shutil.copy(folder / "checkpoint.safetensors", tmp_path)
+    iterations = []
+    net = WRITER["further_training"](
+        folder,
+        run_dir=tmp_path,
+        resume=True,
+        output_fcn=lambda info: iterations.append(info.iteration) if info.state == "iteration" else None,
+    )
+    assert iterations == list(range(WRITER["STOP"] + 1, len(net.history) + 1))
+    assert_recorded(folder, "unbroken", net)
+
+
+def test_the_branched_model_has_every_layer():
+    kinds = {
+        type(layer).__name__
+        for name in ("branched", "regression")
+        for layer in cl.load(RELEASED / f"version-{FORMAT_VERSION}" / f"{name}.safetensors").layers
+    }
+    assert set(cl.layers.__all__) - kinds == {"Layer", "Residual", "Constant", "TruncatedNormal"}

@@ -6,6 +6,8 @@ from scipy import ndimage
 import convlet as cl
 from convlet.augmenter import ImageAugmenter
 from convlet.engines import Recipe, open_engine
+from convlet.engines.batches import drawn_changes
+from convlet.layers.geometry import Shape
 
 EVERYTHING = {
     "rand_x_reflection": True,
@@ -93,3 +95,14 @@ def test_a_warp_that_flattens_the_picture_stays_inside_its_memory(guard_zones):
 def test_wrong_settings_are_refused(settings, message):
     with pytest.raises(cl.OptionError, match=message):
         ImageAugmenter(**settings)
+
+
+@pytest.mark.parametrize(("iteration", "steps"), [(1, 1), (21, 1), (20, 50)])
+def test_steps_get_their_own_draws_across_pages(iteration, steps):
+    augmenter = ImageAugmenter(**EVERYTHING)
+    rows = drawn_changes(
+        Recipe(seed=5, augmenter=augmenter), Shape(8, 9, 1), np.zeros((steps, 100)), iteration
+    )
+    np.testing.assert_array_equal(
+        rows.reshape(-1, 8), augmenter.draw(5, 100 * (iteration - 1), 100 * steps, 8, 9)
+    )

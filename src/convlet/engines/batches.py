@@ -1,10 +1,12 @@
 """What every engine does with its arguments: checks them, and cuts them into batches."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convlet.augmenter import ImageAugmenter
 from convlet.engines.interface import Images, Indices, Recipe, Targets
 from convlet.errors import DataError, LayerError, OptionError
 from convlet.graph import Graph
@@ -12,6 +14,7 @@ from convlet.layers.geometry import Shape, dimensions
 from convlet.layers.initializers import Floats
 
 _PIXEL_TYPES = {np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)}
+_PAGE = 2048  # images whose changes are drawn at once: a draw for each step would slow a small network
 _BATCH_VALUES = 2**25  # in the largest layer, for a batch that the engine sizes itself
 
 
@@ -65,9 +68,16 @@ def corrected_rates(recipe: Recipe, rates: NDArray[np.float64], first_iteration:
         return np.array([recipe.solver.corrected_rate(rate, number) for number, rate in steps], np.float32)
 
 
+@functools.lru_cache(2)
+def _drawn_page(augmenter: ImageAugmenter, seed: int, page: int, shape: Shape) -> Floats:
+    return augmenter.draw(seed, page * _PAGE, _PAGE, shape.height, shape.width)
+
+
 def drawn_changes(recipe: Recipe, shape: Shape, batches: Indices, first_iteration: int) -> Floats:
     """The augmenter's rows for this process's share of each batch: steps x share x 8."""
     assert recipe.augmenter is not None
     first, own = (first_iteration - 1) * batches.shape[1], recipe.team.share(batches.shape[1])
-    changes = recipe.augmenter.draw(recipe.seed, first, batches.size, shape.height, shape.width)
-    return np.ascontiguousarray(changes.reshape(*batches.shape, -1)[:, own.start : own.stop])
+    (page, start), last_page = divmod(first, _PAGE), (first + batches.size - 1) // _PAGE
+    pages = [_drawn_page(recipe.augmenter, recipe.seed, each, shape) for each in range(page, last_page + 1)]
+    changes = (np.concatenate(pages) if last_page > page else pages[0])[start : start + batches.size]
+    return changes.reshape(*batches.shape, -1)[:, own.start : own.stop].copy()

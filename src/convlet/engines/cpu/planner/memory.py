@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from convlet.engines.cpu.kernels.base import Buffer, count_of, round_up
 from convlet.engines.cpu.planner.schedule import Stage
 from convlet.engines.cpu.planner.weights import ALIGNMENT
@@ -60,16 +62,18 @@ def lay_out(stages: Sequence[Stage], batch: int) -> Memory:
 
 def place(needs: dict[Buffer, Need]) -> Arena:
     """Largest first, each in the lowest gap that is free for as long as it lives."""
-    placed: list[tuple[int, int, Need]] = []
+    ordered = sorted(needs.items(), key=lambda item: -item[1].bytes)
+    starts, ends, firsts, lasts = np.zeros(
+        (4, len(ordered))
+    )  # floats, since an absurd size must not overflow
     offsets = {}
-    for buffer, need in sorted(needs.items(), key=lambda item: -item[1].bytes):
-        offset = MARGIN
-        for start, end in sorted(
-            (s, e) for s, e, other in placed if other.first <= need.last and need.first <= other.last
-        ):
-            if offset + need.bytes <= start:
-                break
-            offset = max(offset, end)
-        offsets[buffer] = offset
-        placed.append((offset, offset + round_up(need.bytes, ALIGNMENT), need))
-    return Arena(offsets, max((end for _, end, _ in placed), default=0) + MARGIN)
+    for count, (buffer, need) in enumerate(ordered):
+        rivals = np.flatnonzero((firsts[:count] <= need.last) & (need.first <= lasts[:count]))
+        rivals = rivals[starts[rivals].argsort()]
+        gaps = np.maximum.accumulate(np.append(MARGIN, ends[rivals]))  # where one may open, before each rival
+        offsets[buffer] = offset = int(
+            gaps[np.append(gaps[:-1] + need.bytes <= starts[rivals], True).argmax()]
+        )
+        starts[count], ends[count] = offset, offset + round_up(need.bytes, ALIGNMENT)
+        firsts[count], lasts[count] = need.first, need.last
+    return Arena(offsets, int(ends.max(initial=0)) + MARGIN)

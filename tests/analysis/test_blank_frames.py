@@ -27,12 +27,12 @@ def net():
     return train(bars(60, classes=("good", "defect")), max_epochs=5)
 
 
-def test_classify_refuses_them_by_name(net):
-    with pytest.raises(cl.DataError, match=r"4 blank .*: image 2, image 3, image 4, image 5\. .*Use results"):
-        net.classify(FRAMES)
+def test_classify_gives_them_no_class_and_names_them(net):
+    with pytest.warns(UserWarning, match=r"4 blank .*: image 2, image 3, image 4, image 5\."):
+        assert net.classify(FRAMES).tolist()[2:] == [""] * 4
     for frame in [*BLANKS, *BLANKS / np.float32(255)]:
-        with pytest.raises(cl.DataError, match="blank"):
-            net.classify(frame)
+        with pytest.warns(UserWarning, match="blank"):
+            assert net.classify(frame).tolist() == [""]
     assert net.classify(PART[0]).tolist() == ["good"] and len(net.classify(FRAMES[:2])) == 2
 
 
@@ -54,6 +54,8 @@ def test_onnx_gives_them_a_label_that_is_no_class(net, classes, none, tmp_path):
     net.export_onnx(tmp_path / "net.onnx")
     (labels,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(["label"], {"images": FRAMES})
     assert labels.tolist() == [*net.classify(FRAMES[:2]).tolist(), *[none] * 4]
+    with pytest.warns(UserWarning, match="blank"):
+        assert net.classify(FRAMES).tolist() == labels.tolist()
 
 
 def test_they_keep_a_label_where_blanks_are_or_may_be_a_class(net):

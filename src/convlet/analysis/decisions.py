@@ -15,6 +15,12 @@ from convlet.trust import Threshold
 from convlet.wording import listed
 
 
+def possible_labels(classes: NDArray[Any]) -> NDArray[Any]:
+    """The classes, and then what stands for no label in an array: empty text, or a negative number."""
+    names = classes.tolist()
+    return np.array([*names, "" if classes.dtype.kind == "U" else min(0, *names) - 1])
+
+
 def decide(
     scores: Floats, classes: NDArray[Any], threshold: Threshold | None, unlike: Collection[int] = ()
 ) -> NDArray[np.intp]:

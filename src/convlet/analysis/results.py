@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from convlet.analysis.appearance import UNLIKE, unlabelled, unlike
 from convlet.analysis.calibration import confidences
-from convlet.analysis.decisions import decide, fit_threshold
+from convlet.analysis.decisions import decide, fit_threshold, possible_labels
 from convlet.analysis.exposure import count_seen, remember
 from convlet.analysis.handwriting import reads_digits
 from convlet.data import ImageDatastore, Samples, fingerprints
-from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 from convlet.trust import Fingerprints, Trust, Use
@@ -67,14 +66,16 @@ class Survey:
         return decide(scores, self.model.classes, self.model.trust.threshold, self.unlike)
 
     def labels(self, datastore: ImageDatastore, scores: Floats) -> NDArray[Any]:
-        """An array has no room for "no label", and any stand-in could be taken for a good part's."""
         assert self.model.classes is not None
+        chosen = self.decide(scores)
         if blank := unlabelled(self.unlike, self.model.trust):
-            raise DataError(
-                f"Found {counted(len(blank), 'blank or nearly blank image')}: "
-                f"{some(datastore.source.name(row) for row in datastore.rows[blank])}. "
-                "Those get no label. Use results, which gives each image a row and a status."
+            labels, chosen[blank] = possible_labels(self.model.classes), -1
+            warnings.warn(
+                f"{counted(len(blank), 'blank or nearly blank image')} got {labels.item(-1)!r} for no label: "
+                f"{some(datastore.source.name(row) for row in datastore.rows[blank])}.",
+                stacklevel=3,
             )
+            return labels.take(chosen)
         if self.model.trust.threshold is None and 2 * len(self.unlike) > len(datastore):  # not a stray few
             position, reason = next(iter(self.unlike.items()))
             warnings.warn(
@@ -84,7 +85,7 @@ class Survey:
                 * reads_digits(self.model),
                 stacklevel=3,
             )
-        return self.model.classes.take(self.decide(scores))
+        return self.model.classes.take(chosen)
 
     def with_threshold(
         self, datastore: ImageDatastore, scores: Floats, positive: Any, recall: float

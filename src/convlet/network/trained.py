@@ -94,7 +94,7 @@ class Network:
     def classify(self, data: Any) -> NDArray[Any]:
         """The label with the highest score for each image, unless a threshold decides.
 
-        A blank image is refused, as an unreadable one is. `results` gives both a row instead.
+        A blank image gets "", or a negative number, which is no class. `results` also gives a status.
         """
         classes, channels = self._needed_classes, self._input.input_size[2]
         is_plain = self.threshold is None and self._is_ready(data)

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper
 
 from convlet.analysis.appearance import LEAST_CONTRAST, ROUNDING, UNLIKE, blank_below, bounds
-from convlet.analysis.decisions import column_of
+from convlet.analysis.decisions import column_of, possible_labels
 from convlet.formats.onnx.emitting import Emitter
 from convlet.formats.onnx.metadata import PREPARED, SCORES
 from convlet.model import Model
@@ -34,12 +34,6 @@ def emit_verdicts(emitter: Emitter, model: Model) -> list[onnx.ValueInfoProto]:
         below = add("Less", add("Gather", SCORES, column, axis=1), threshold.cut)
         chosen = add("Where", add("And", below, add("Equal", familiar, 1)), others, column)
     return [_look_up(emitter, possible_labels(model.classes), chosen, LABEL), status]
-
-
-def possible_labels(classes: np.ndarray) -> np.ndarray:
-    """The classes, and then what a blank image gets, since a runtime cannot refuse it."""
-    names = classes.tolist()
-    return np.array([*names, "" if classes.dtype.kind == "U" else min(0, *names) - 1])
 
 
 def as_stored(name: object) -> object:

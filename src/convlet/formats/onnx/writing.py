@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from convlet.analysis.appearance import UNLIKE, unlabelled, unlike
-from convlet.analysis.decisions import decide
+from convlet.analysis.decisions import decide, possible_labels
 from convlet.checks import suggestion
 from convlet.data.pixels import FULL_SCALE, Picture, Pixels, fractions, prepare
 from convlet.data.samples import Samples, check_pixel_range
@@ -19,7 +19,7 @@ from convlet.errors import DataError, ModelFileError, OptionError
 from convlet.files import replacing
 from convlet.formats.onnx.emitting import OPSET, Emitter, emit_network, emit_preparation
 from convlet.formats.onnx.metadata import IMAGES, SCORES, describe
-from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts, possible_labels
+from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 

@@ -42,7 +42,7 @@ def address_of(description: str, generate: Generator, target: Target) -> int:
 def compile_object(name: str, generate: Generator, target: Target) -> bytes:
     with writing(target) as function:
         generate()
-    machine, builder = _tools(target)
+    machine, tuning = _tools(target)
     with llvm.create_context() as context, llvm.parse_assembly(function.text(name), context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # an invalid module would end the process further on
@@ -50,7 +50,7 @@ def compile_object(name: str, generate: Generator, target: Target) -> bytes:
         passes.add_sroa_pass()
         passes.add_dead_code_elimination_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, builder))
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
         code = bytes(machine.emit_object(module))
     if _needs_symbols(code):
         raise EngineError(f"A kernel for {target.triple} calls a library routine. Please report this.")

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from convlet.engines.cpu.jit.indices import Condition, Int, least, split, when
+from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, split, when
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, multiply_add
@@ -84,7 +84,7 @@ class Tile:
         return self.run * self.runs
 
     def count_for(self, lines: Int) -> Int:
-        return (lines * (self.length // self.run) + self.runs - 1) // self.runs
+        return ceiling(lines * (self.length // self.run), self.runs)
 
     def places(self, tile: Int, lines: Int) -> list[tuple[Int, Int]]:
         """The line of each of a tile's rows, and its place in that line."""

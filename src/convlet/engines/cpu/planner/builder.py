@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from convlet.engines.batches import even_batch
 from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
 from convlet.engines.cpu.kernels.expressions import PerChannel, Product
 from convlet.engines.cpu.kernels.images import Pixels, ReadImages
@@ -100,7 +101,7 @@ class Builder:
     def images_for(self, wanted: int, each: int) -> int:
         """How many images give `wanted` pixels or tiles, as far as enough groups remain."""
         images = min(count_of(wanted, each), max(1, self.batch // _FEWEST_GROUPS))
-        return count_of(self.batch, count_of(self.batch, images))
+        return even_batch(self.batch, images)
 
     def bands(self, most: int) -> Setting:
         """Into how many bands to cut each image, to make up for a small batch."""

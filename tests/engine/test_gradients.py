@@ -10,6 +10,7 @@ from networks import ACTIVATIONS, examples, lively_model, random_layers
 import convlet as cl
 from convlet.engines import Recipe, open_engine
 from convlet.engines.cpu.jit.target import host
+from convlet.engines.cpu.kernels.sweeps import Sweep
 from convlet.engines.cpu.planner import plans
 from convlet.engines.cpu.planner.weights import Weights
 
@@ -84,7 +85,7 @@ PATHS = {
         3,
         "Totals",
     ),
-    "large pools": (sandwich((40, 37, 5), cl.MaxPooling2d((17, 18), stride=(6, 11), padding=2)), 2, "Store"),
+    "large pools": (sandwich((40, 37, 5), cl.MaxPooling2d((17, 18), stride=(6, 11), padding=2)), 2, "Sweep"),
 }
 
 
@@ -93,6 +94,19 @@ def test_each_way_of_dividing_the_work(path, width, guard_zones):
     layers, batch, kernel = PATHS[path]
     plan = plans.training(Weights(lively_model(layers).graph, Recipe(), host()), batch, "float")
     assert kernel in {type(operation.kernel).__name__ for operation in plan.builder.operations}
+    assert_agrees(layers, batch)
+
+
+@pytest.mark.parametrize(("size", "stride", "batch"), [((47, 30), 1, 2), ((13, 19), 2, 17), ((9, 11), 3, 3)])
+def test_an_inverted_residual_block_joins_its_sweeps(size, stride, batch, width, guard_zones):
+    normalized = [cl.BatchNormalization(), cl.Swish()]
+    filtering = cl.GroupedConvolution2d(3, 1, "channel-wise", stride=stride, padding=1)
+    layers = sandwich((*size, 37), *normalized, filtering, *normalized, cl.Convolution2d(1, 5))
+    plan = plans.training(Weights(lively_model(layers).graph, Recipe(), host()), batch, "float")
+    sweeps = [each.kernel for each in plan.builder.operations if isinstance(each.kernel, Sweep)]
+    joined = [{type(duty).__name__ for duty in sweep.duties} for sweep in sweeps]
+    assert {"Store", "Moments"} in joined
+    assert any({"TapSums", "ProductSums"} <= duties for duties in joined)
     assert_agrees(layers, batch)
 
 

@@ -158,6 +158,13 @@ def _describe(item: Any, slots: dict[Buffer | Setting, int], seen: dict[int, str
     return seen[id(item)]
 
 
+def buffers_in(item: Any) -> set[Buffer]:
+    """All that some part of a kernel refers to."""
+    slots: dict[Buffer | Setting, int] = {}
+    _describe(item, slots, {})
+    return {each.root for each in slots if isinstance(each, Buffer)}
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 

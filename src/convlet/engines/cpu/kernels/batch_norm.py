@@ -7,7 +7,7 @@ from convlet.engines.cpu.jit.indices import loop
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Vector, whole
 from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting
-from convlet.engines.cpu.kernels.sweeps import Partials
+from convlet.engines.cpu.kernels.sums import Partials
 
 
 def normalized(x: Vector, mean: Vector, gain: Vector, offset: Vector) -> Vector:

@@ -72,7 +72,7 @@ class ReadImages(Kernel):
         height, width, channels = self.target.shape
         self.target.fill_border(work)
         for image in loop(work.images):
-            for y in share(work.part, self.bands.index, height):
+            for y in loop(*share(work.part, self.bands.index, height)):
                 for offset, lanes in pieces(width * channels, current().target.lanes):
                     (self.target.pointer(image, y) + offset).store(
                         self.pixels.along_row(image, y, offset, lanes)

@@ -1,189 +1,163 @@
-"""Kernels that pass once over a feature map, to store it or to add it up for each channel."""
+"""A pass over a feature map in the order of memory, and the duties that it does on the way."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
 
 from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, pieces, when
 from convlet.engines.cpu.jit.runtime import Work
-from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, whole
-from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of, round_up
-from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor, common_period
+from convlet.layers.geometry import Shape
 
-_PATCH_VALUES = 4096  # a patch of whole rows stays in the first cache while its channels take turns
-_PATCH_PIXELS = 512  # and is short enough to add up in float32
-
-
-def share(part: Int, parts: Int, total: int) -> Iterator[Int]:
-    """A loop over one part's even share of `range(total)`."""
-    return loop(least(part * total // parts, total), least((part + 1) * total // parts, total))
+_PATCH_PIXELS = 512  # few enough to add up in float32
+_MOST_UNROLLED_COST = 320
+_AHEAD = 256  # floats
 
 
-def _runs(source: Expression, rows: Iterator[Int], length: int = 1) -> Iterator[tuple[Int, Int, int]]:
-    """The y, first x and length of runs of pixels, unrolled to the source's period. Rows count in periods."""
-    (height, width, _), (down, across) = source.shape, source.period
-    for row in rows:
-        for y in (row * down + step for step in range(down)):
-            for _ in when(less(y, height)):
-                for x, count in pieces(width, round_up(length, across)):
-                    yield y, x, count
+def share(part: Int, parts: Int, total: int) -> tuple[Int, Int]:
+    """The start and end of one part's even share of `range(total)`."""
+    return least(part * total // parts, total), least((part + 1) * total // parts, total)
+
+
+class Duty(ABC):
+    """Something to do at every pixel. Pixels come in short runs, within patches of whole rows."""
+
+    @property
+    @abstractmethod
+    def expressions(self) -> tuple[Expression, ...]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[Buffer, ...]: ...
+
+    @property
+    def likes_runs(self) -> bool:
+        """Whether neighbouring pixels share some of the work."""
+        return True
+
+    @abstractmethod
+    def begin(self, work: Work) -> None: ...
+
+    @abstractmethod
+    def visit(self, run: list[At], corner: At) -> None:
+        """For one vector of channels. `corner` is its place in the patch's first pixel."""
+
+    def end_patch(self, corner: At, pixels: Int) -> None:  # noqa: B027
+        """Nothing, unless the duty keeps something for each patch."""
 
 
 @dataclass(frozen=True)
-class Store(Kernel):
-    """Computes an expression into a tensor, in the order of memory. A part is a band of rows."""
-
+class Store(Duty):
     target: Tensor
     source: Expression
-    bands: Setting
     also_writes: tuple[Tensor, ...] = ()
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return (self.source,)
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
         return tuple(tensor.buffer for tensor in (self.target, *self.also_writes))
 
+    @property
+    def likes_runs(self) -> bool:
+        return any(part.overlaps for part in self.source.within())
+
+    def begin(self, work: Work) -> None:
+        self.target.fill_border(work)
+
+    def visit(self, run: list[At], corner: At) -> None:
+        for at in run:
+            self.target.store(at, self.source.value(at))
+
+
+@dataclass(frozen=True)
+class Sweep(Kernel):
+    """A duty may read what an earlier one has stored at the same pixel. A part is a band of rows."""
+
+    shape: Shape
+    duties: tuple[Duty, ...]
+    bands: Setting
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for duty in self.duties for buffer in duty.outputs)
+
     def parts(self, images: int) -> int:
         return self.bands.value
 
+    @cached_property
+    def expressions(self) -> list[Expression]:
+        return [each for duty in self.duties for each in duty.expressions]
+
+    @property
+    def targets(self) -> list[Tensor]:
+        return [duty.target for duty in self.duties if isinstance(duty, Store)]
+
+    @property
+    def leaves(self) -> list[Expression]:
+        return [part for each in self.expressions for part in each.within() if not part.operands]
+
+    @property
+    def cost(self) -> int:
+        return sum(each.cost for each in self.expressions)
+
     def emit(self, work: Work) -> None:
-        (height, _, channels), target = self.source.shape, current().target
+        for duty in self.duties:
+            duty.begin(work)
+        for image in loop(work.images):
+            for top, rows, pixels in self._patches(work.part):
+                for y, x, length in self._runs(rows):
+                    for corner in self._vectors(work, image, top):
+                        self._fetch_ahead(corner.moved(y, x), length)
+                        for duty in self.duties:
+                            duty.visit([corner.moved(y, x + step) for step in range(length)], corner)
+                for corner in self._vectors(work, image, top):
+                    for duty in self.duties:
+                        duty.end_patch(corner, pixels)
+
+    def _patches(self, band: Int) -> Iterator[tuple[Int, Iterator[Int], Int]]:
+        """The first row of each, its rows unrolled to the expressions' period, and how many pixels it has."""
+        (height, width, _), (down, _) = self.shape, common_period(self.expressions)
+        periods, at_once = count_of(height, down), max(1, _PATCH_PIXELS // (down * width))
+        first, end = share(band, self.bands.index, periods)
+        for patch in loop(ceiling(end - first, at_once)):
+            top = least(first + patch * at_once, periods - 1)
+            bottom = least(top + at_once, end)
+            rows = (period * down + step for period in loop(top, bottom) for step in range(down))
+            yield top * down, rows, (least(bottom * down, height) - top * down) * width
+
+    def _runs(self, rows: Iterator[Int]) -> Iterator[tuple[Int, Int, int]]:
+        """The y, first x and length of each."""
+        down, across = common_period(self.expressions)
+        wanted = (4 if self._is_wide else 8) if any(duty.likes_runs for duty in self.duties) else 1
+        longest = max(1, min(wanted, _MOST_UNROLLED_COST // (self.cost * down)) // across) * across
+        for y in rows:
+            for _ in when(less(y, self.shape.height)):
+                for x, length in pieces(self.shape.width, longest):
+                    yield y, x, length
+
+    def _vectors(self, work: Work, image: Int, y: Int) -> Iterator[At]:
+        target, channels = current().target, self.shape.channels
         lanes, vectors = target.lanes_for(channels), target.vectors_for(channels)
-        self.target.fill_border(work)
-        for image in loop(work.images):
-            rows = share(work.part, self.bands.index, count_of(height, self.source.period[0]))
-            for y, x, length in _runs(self.source, rows):
-                for vector in range(vectors) if vectors <= 2 else loop(vectors):
-                    for column in range(length):
-                        at = At(work, image, y, x + column, vector * lanes, lanes)
-                        self.target.store(at, self.source.value(at))
-
-
-@dataclass(frozen=True)
-class Partials:
-    """Sums in float64, [group][band][term][channels], to be added up in that fixed order."""
-
-    buffer: Buffer
-    terms: int
-    channels: Setting  # padded
-    lanes: int
-    bands: Setting
-    group_size: GroupSize
-
-    def vectors(self) -> Iterator[Int]:
-        return (vector * self.lanes for vector in loop(self.channels.index // self.lanes))
-
-    def place(self, term: Int, channel: Int, slot: Int = 0) -> Int:
-        return (slot * self.terms + term) * self.channels.index + channel
-
-    def clear(self, work: Work) -> None:
-        for _ in when(less(work.earlier, 1)):
-            for vector in loop(self.terms * self.channels.index // self.lanes):
-                cell = self.buffer.pointer + self.place(0, vector * self.lanes, work.part)
-                cell.store(constant(0, self.lanes, "double"))
-
-    def add(self, at: At, term: int, value: Vector) -> None:
-        cell = self.buffer.pointer + self.place(term, at.channel, at.work.part)
-        cell.store(cell.load(self.lanes) + value)
-
-    def total(self, work: Work, term: Int, channel: Int) -> Vector:
-        total = Variable(constant(0, self.lanes, "double"))
-        for slot in loop(ceiling(work.batch, self.group_size.index) * self.bands.index):
-            total.add((self.buffer.pointer + self.place(term, channel, slot)).load(self.lanes))
-        return total.get()
-
-
-@dataclass(frozen=True)
-class ChannelSums(Kernel):
-    """For each factor, the sum over images and pixels of `source` times it. None stands for 1."""
-
-    partials: Partials
-    source: Expression
-    factors: tuple[Expression | None, ...]
+        for vector in range(vectors) if vectors <= 2 and self.cost < 12 else loop(vectors):
+            yield At(work, image, y, 0, vector * lanes, lanes)
 
     @property
-    def outputs(self) -> tuple[Buffer, ...]:
-        return (self.partials.buffer,)
+    def _is_wide(self) -> bool:
+        return self.shape.channels > LINE
 
-    def parts(self, images: int) -> int:
-        return self.partials.bands.value
+    def _fetch_ahead(self, first: At, length: int) -> None:
+        """A run of wide pixels is read in a zigzag, which the processor does not foresee.
 
-    def emit(self, work: Work) -> None:
-        """Each patch of rows is added up a cache line of channels at a time, in registers."""
-        height, width, channels = self.source.shape
-        down = self.source.period[0]
-        target = current().target
-        lanes, rows = target.lanes_for(channels), count_of(height, down)
-        patch_rows = max(1, min(_PATCH_PIXELS, _PATCH_VALUES // channels) // (down * width))
-        at_once = min(2, LINE // lanes) if len(self.factors) < 4 else 1
-        self.partials.clear(work)
-        for image in loop(work.images):
-            for patch in share(work.part, self.partials.bands.index, count_of(rows, patch_rows)):
-                first, end = patch * patch_rows, least((patch + 1) * patch_rows, rows)
-                for vector, count in pieces(target.vectors_for(channels), at_once):
-                    corners = [
-                        At(work, image, first * down, 0, (vector + n) * lanes, lanes) for n in range(count)
-                    ]
-                    self._add_up(
-                        corners, loop(first, end), (least(end * down, height) - first * down) * width
-                    )
-
-    def _add_up(self, corners: list[At], rows: Iterator[Int], pixels: Int) -> None:
-        # Several running sums for each channel, so that an addition need not wait for the one before.
-        strands = max(1, 8 // (len(self.factors) * len(corners)))
-        zero = constant(0, corners[0].lanes)
-        sums = [[[Variable(zero) for _ in range(strands)] for _ in self.factors] for _ in corners]
-        for y, x, length in _runs(self.source, rows, strands):
-            for column, (corner, terms) in product(range(length), zip(corners, sums, strict=True)):
-                for term, value in zip(terms, self._terms(corner.moved(y, x + column), corner), strict=True):
-                    term[column % strands].add(value)
-        for corner, terms in zip(corners, sums, strict=True):
-            totals = [sum((each.get() for each in term[1:]), term[0].get()).to("double") for term in terms]
-            for number, total in enumerate(self._finished(totals, corner, pixels)):
-                self.partials.add(corner, number, total)
-
-    def _terms(self, at: At, corner: At) -> list[Vector]:
-        value = self.source.value(at)
-        return [value * factor.value(at) if factor else value for factor in self.factors]
-
-    def _finished(self, totals: list[Vector], corner: At, pixels: Int) -> list[Vector]:
-        return totals
-
-
-@dataclass(frozen=True)
-class Moments(ChannelSums):
-    """The sums of x and of x squared.
-
-    In float32 the squares would drown a small variance beside a large mean. So each patch is
-    summed around its first value, and moved back in float64.
-    """
-
-    factors: tuple[Expression | None, ...] = (None, None)
-
-    def _terms(self, at: At, corner: At) -> list[Vector]:
-        distance = self.source.value(at) - self.source.value(corner)
-        return [distance, distance * distance]
-
-    def _finished(self, totals: list[Vector], corner: At, pixels: Int) -> list[Vector]:
-        count, shift = whole(pixels).to("double"), self.source.value(corner).to("double")
-        first = totals[0] + count * shift
-        return [first, totals[1] + shift * (totals[0] + first)]
-
-
-@dataclass(frozen=True)
-class Totals(Kernel):
-    """Adds up partial sums into `target`, [term][channels]."""
-
-    target: Buffer
-    partials: Partials
-
-    @property
-    def outputs(self) -> tuple[Buffer, ...]:
-        return (self.target,)
-
-    def emit(self, work: Work) -> None:
-        for term in loop(self.partials.terms):
-            for channel in self.partials.vectors():
-                (self.target.pointer + self.partials.place(term, channel)).store(
-                    self.partials.total(work, term, channel)
-                )
+        So each vector of channels asks for its share of the next run, in the order of memory.
+        """
+        tensors = [*(leaf for leaf in self.leaves if isinstance(leaf, Tensor)), *self.targets]
+        for tensor in dict.fromkeys(tensors) if length > 1 and self._is_wide else ():
+            start = tensor.pointer(first.image, first.y, first.x + length, first.channel * length)
+            for offset in range(0, length * first.lanes, LINE):
+                (start + (offset + _AHEAD)).prefetch()

@@ -1,6 +1,7 @@
 """Feature maps: those that lie in memory, and those that are computed wherever they are read."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lcm
@@ -47,7 +48,18 @@ class Expression(ABC):
 
     @property
     def operands(self) -> "tuple[Expression, ...]":
+        """Those that it reads at the same place and nowhere else."""
         return ()
+
+    def within(self) -> "Iterator[Expression]":
+        yield self
+        for operand in self.operands:
+            yield from operand.within()
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether neighbours in a row read some of the same values."""
+        return False
 
     @cached_property
     def cost(self) -> int:
@@ -57,8 +69,11 @@ class Expression(ABC):
     @cached_property
     def period(self) -> tuple[int, int]:
         """Unrolling this many rows and columns settles the expression's choices before run time."""
-        periods = [operand.period for operand in self.operands]
-        return lcm(*(period[0] for period in periods)), lcm(*(period[1] for period in periods))
+        return common_period(self.operands)
+
+
+def common_period(expressions: Sequence[Expression]) -> tuple[int, int]:
+    return lcm(*(each.period[0] for each in expressions)), lcm(*(each.period[1] for each in expressions))
 
 
 class Border(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from math import ceil, inf
 
 from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Condition, Int, both, least, less, loop, split
@@ -62,16 +62,6 @@ class Windowed(Expression):
         )
 
 
-@dataclass(frozen=True)
-class WindowTap(Windowed):
-    """The one value that each window has at a tap."""
-
-    tap: int
-
-    def value(self, at: At) -> Vector:
-        return self._cell(at, *divmod(self.tap, self.window.across.taps))
-
-
 def _weighted(value: Vector, weights: Buffer | None, tap: Int, at: At, channels: int) -> Vector:
     if weights is None:
         return value
@@ -81,6 +71,10 @@ def _weighted(value: Vector, weights: Buffer | None, tap: Int, at: At, channels:
 @dataclass(frozen=True)
 class WindowSum(Windowed):
     weights: Buffer | None = None  # [tap][padded channels]
+
+    @property
+    def overlaps(self) -> bool:
+        return self.window.across.stride < self.window.across.taps <= MOST_UNROLLED_TAPS
 
     def value(self, at: At) -> Vector:
         total = Variable(constant(-0.0, at.lanes))
@@ -126,28 +120,35 @@ class Spread(Expression):
     weights: Buffer | None = None
     winners: Tensor | None = None
 
+    @property
+    def overlaps(self) -> bool:
+        return self.window.across.stride < self.window.across.taps <= MOST_UNROLLED_TAPS
+
     @cached_property
     def cost(self) -> int:
-        down, across = (count_of(slide.taps, slide.stride) for slide in self.window)
-        return down * across * (2 + self.gradient.cost)
+        """On average over a period."""
+        down, across = (slide.taps / slide.stride for slide in self.window)
+        return ceil(max(down, 1) * max(across, 1) * (2 + self.gradient.cost))
 
     @cached_property
     def period(self) -> tuple[int, int]:
         down, across = (slide.stride if slide.stride <= MOST_UNROLLED_STRIDE else 1 for slide in self.window)
         return down, across
 
-    def value(self, at: At) -> Vector:
+    def windows(self, at: At) -> Iterator[tuple[At, Int, Condition]]:
+        """Each that may cover this pixel: its place, the tap here, and whether it has such a tap."""
         down, across = self.window
-        total = Variable(constant(-0.0, at.lanes))
         for y, row, real_row in _covering(down, at.y):
             for x, column, real_column in _covering(across, at.x):
-                tap, window = row * across.taps + column, at.moved(y, x)
-                share = _weighted(self.gradient.value(window), self.weights, tap, at, self.shape.channels)
-                if self.winners:
-                    share = where(
-                        self.winners.value(window).to("i32").equals(whole(tap, at.lanes)), share, 0.0
-                    )
-                total.add(where(both(real_row, real_column), share, 0.0))
+                yield at.moved(y, x), row * across.taps + column, both(real_row, real_column)
+
+    def value(self, at: At) -> Vector:
+        total = Variable(constant(-0.0, at.lanes))
+        for window, tap, real in self.windows(at):
+            share = _weighted(self.gradient.value(window), self.weights, tap, at, self.shape.channels)
+            if self.winners:
+                share = where(self.winners.value(window).to("i32").equals(whole(tap, at.lanes)), share, 0.0)
+            total.add(where(real, share, 0.0))
         return total.get()
 
 

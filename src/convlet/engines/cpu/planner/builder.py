@@ -1,18 +1,20 @@
 """Collects a plan's kernels, and decides which expressions reach memory."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from convlet.engines.batches import even_batch
 from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
 from convlet.engines.cpu.kernels.expressions import PerChannel, Product
 from convlet.engines.cpu.kernels.images import Pixels, ReadImages
-from convlet.engines.cpu.kernels.sweeps import ChannelSums, Moments, Partials, Store
+from convlet.engines.cpu.kernels.sums import Moments, Partials, ProductSums, Sums, TapSums
+from convlet.engines.cpu.kernels.sweeps import Duty, Store, Sweep
 from convlet.engines.cpu.kernels.tensor import Border, Expression, Tensor
 from convlet.engines.cpu.kernels.updates import Descent
-from convlet.engines.cpu.kernels.windows import WindowMax
+from convlet.engines.cpu.kernels.windows import Spread, WindowMax
+from convlet.engines.cpu.planner.fusion import FURTHEST, partner
 from convlet.engines.cpu.planner.weights import Packed, Weights
 from convlet.graph import Node
 from convlet.layers.geometry import Shape
@@ -139,7 +141,7 @@ class Builder:
         self._producers.clear()
 
     def store(self, target: Tensor, source: Expression) -> Tensor:
-        parts = list(_within(source))
+        parts = list(source.within())
         bands = self.bands(source.shape.size * source.cost // 16384)
         if products := [part for part in parts if isinstance(part, Product)]:
             self._producers.pop(products[0])(target, source)
@@ -147,7 +149,7 @@ class Builder:
             self.run(ReadImages(target, source, bands))
         else:
             winners = tuple(part.winners for part in parts if isinstance(part, WindowMax) and part.winners)
-            self.run(Store(target, source, bands, winners))
+            self._sweep(source.shape, Store(target, source, winners), bands)
         return target
 
     def stored(
@@ -175,7 +177,7 @@ class Builder:
 
     def settled(self, source: Expression) -> Expression:
         """An expression that may be read again and again, anywhere."""
-        waiting = any(isinstance(part, Product) for part in _within(source))
+        waiting = any(isinstance(part, Product) for part in source.within())
         return self.stored(source) if waiting else self.bounded(source)
 
     def bounded(self, source: Expression, cost: int = _CHEAP) -> Expression:
@@ -183,29 +185,32 @@ class Builder:
 
     def sums(self, source: Expression, *factors: Expression | None) -> Partials:
         """For each channel and factor, the sum of `source` times the factor. None stands for 1."""
-        partials = self._partials(source.shape, len(factors))
-        self.run(ChannelSums(partials, source, factors))
-        return partials
+        return self._add_up(ProductSums, len(factors), source, factors)
 
     def moments(self, source: Expression) -> Partials:
-        partials = self._partials(source.shape, 2)
-        self.run(Moments(partials, source))
-        return partials
+        return self._add_up(Moments, 2, source)
 
-    def _partials(self, shape: Shape, terms: int) -> Partials:
-        channels = self.target.padded(shape.channels)
-        bands = self.bands(shape.size // 16384)
+    def tap_sums(self, source: Expression, spread: Spread) -> Partials:
+        return self._add_up(TapSums, spread.window.taps, source, spread)
+
+    def _add_up(self, kind: type[Sums], terms: int, source: Expression, *details: object) -> Partials:
+        channels = self.target.padded(source.shape.channels)
+        bands = self.bands(source.shape.size // 16384)
         buffer = Buffer(bands.value * terms * channels, "group", "double")
         lanes = self.target.lanes_for(channels)
-        return Partials(buffer, terms, Setting(channels), lanes, bands, GroupSize(of=buffer))
+        partials = Partials(buffer, terms, Setting(channels), lanes, bands, GroupSize(of=buffer))
+        self._sweep(source.shape, kind(partials, Buffer(terms * channels, "thread"), source, *details), bands)
+        return partials
+
+    def _sweep(self, shape: Shape, duty: Duty, bands: Setting) -> None:
+        sweep = Sweep(shape, (duty,), bands)
+        if found := partner([each.kernel for each in self.operations[-FURTHEST:]], sweep):
+            place, joined = found
+            self.operations[place] = replace(self.operations[place], kernel=joined)
+        else:
+            self.run(sweep)
 
 
 def _unaliased(stride: int) -> int:
-    """Strides that are multiples of 1 KB land on the same few sets of a cache."""
-    return stride if stride % 256 else stride + LINE
-
-
-def _within(expression: Expression) -> Iterator[Expression]:
-    yield expression
-    for operand in expression.operands:
-        yield from _within(operand)
+    """Strides that are multiples of 256 bytes land on few sets of a cache. Long ones can spare a line."""
+    return stride + LINE if stride >= 192 and stride % 64 == 0 else stride

@@ -26,6 +26,7 @@ FIRST_CACHE = 4096
 SECOND_CACHE = 65536
 
 _PART_MULTIPLICATIONS = 2**19  # about ten microseconds
+_HELPING = 100  # pixels; a tile's lines of so many stay in the first cache
 _FULL_TILES = 48  # pixels; with fewer, reading the filters takes longer than using them
 
 
@@ -98,7 +99,7 @@ class Direct:
         height, width, _ = self.result
         images = builder.images_for(256, self.pixels)
         together = too_large_to_repeat(packing.size, builder.batch // images, images * self.pixels)
-        stack, rows = max(1, 192 // self.pixels), min(max(1, 192 // width), height)
+        stack, rows = max(1, _HELPING // self.pixels), even_size(height, max(1, _HELPING // width))
         steps = min(stack, builder.batch if together else images) * rows * width
         tile = best_tile(builder.target, packing.panel_vectors, patches.lines, patches.line_length, steps)
         plan = partial(builder.run, together=together, multiplications=self.multiplications)

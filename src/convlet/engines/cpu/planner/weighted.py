@@ -5,9 +5,10 @@ from functools import cached_property
 
 from convlet.engines.cpu.kernels.base import count_of
 from convlet.engines.cpu.kernels.expressions import Product, formula, plus
-from convlet.engines.cpu.kernels.sweeps import Totals
+from convlet.engines.cpu.kernels.images import Pixels
+from convlet.engines.cpu.kernels.sums import Totals
 from convlet.engines.cpu.kernels.tensor import Expression, Tensor
-from convlet.engines.cpu.kernels.windows import Spread, WindowSum, WindowTap, border_read, border_spread
+from convlet.engines.cpu.kernels.windows import Spread, WindowSum, border_read, border_spread
 from convlet.engines.cpu.planner.algorithms import choose
 from convlet.engines.cpu.planner.builder import Builder, Flow
 from convlet.engines.cpu.planner.direct import SECOND_CACHE, Direct
@@ -18,7 +19,6 @@ from convlet.layers import BatchNormalization
 from convlet.layers.geometry import Slide, Window
 from convlet.layers.weighted import Convolution
 
-_TAPS_AT_ONCE = 10  # each needs a register for its sum
 _DENSE_INPUTS_AT_ONCE = 1024
 _MOST_DENSE_SHARES = 32
 
@@ -83,15 +83,11 @@ def _channel_wise(builder: Builder, node: Node, source: Expression, window: Wind
     def backward(gradient: Expression) -> list[Expression]:
         gradient = builder.stored(gradient, border_spread(window, source.shape, node.shape))
         _bias_gradient(builder, node, gradient)
+        spread = Spread(source.shape, gradient, window, weights.values)
         if weights.learns:
-            bordered = builder.stored(source, border)
-            taps = [WindowTap(node.shape, bordered, window, tap) for tap in range(window.taps)]
-            for first in range(0, window.taps, _TAPS_AT_ONCE):
-                sums = builder.sums(gradient, *taps[first : first + _TAPS_AT_ONCE])
-                builder.run(
-                    Totals(weights.gradient.shifted(first * sums.channels.value), sums), together=True
-                )
-        return [Spread(source.shape, gradient, window, weights.values)]
+            sums = builder.tap_sums(builder.stored(source) if isinstance(source, Pixels) else source, spread)
+            builder.run(Totals(weights.gradient, sums), together=True)
+        return [spread]
 
     value = WindowSum(node.shape, builder.stored(source, border), window, weights.values)
     return Flow(_biased(builder, node, value), backward)

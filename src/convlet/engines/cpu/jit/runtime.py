@@ -75,11 +75,11 @@ class Work(NamedTuple):
 class Team(IntEnum):
     """Cells that threads share. Those that they fight over have cache lines of their own."""
 
-    NEXT = 0  # tickets only ever grow: this is the first unclaimed one
+    NEXT = 0  # a ticket is the right to one task. They only ever grow: this is the first unclaimed one
     LIMIT = 1  # the open stage's tickets end here
     JOB = 2
     STEP = 3
-    FIRST_TICKET = 4  # of the step's first task
+    SHARES = 4  # how many seats have a share of the open stage's tasks
     STOP = 5
     DONE = 16
     THREADS = 32
@@ -95,6 +95,8 @@ class Seat(IntEnum):
     LOCK = 1
     NUMBER = 2
     TEAM = 3
+    NEXT_TASK = 4  # of this seat's share
+    END_TASK = 5
     SIZE = 16
 
 
@@ -116,17 +118,19 @@ def lead() -> None:
     machine.commit_stack()
     with machine.denormals_flushed():
         for step in loop(ceiling(job.images, job.batch)):
-            first_ticket = atomic_load(team + Team.LIMIT)
             team[Team.JOB] = FRAME.as_integer()
             team[Team.STEP] = step
-            team[Team.FIRST_TICKET] = first_ticket
             for stage in loop(job.stages):
-                _lead_stage(team, boundaries[stage + 1] - boundaries[stage])
+                _lead_stage(team, boundaries[stage], boundaries[stage + 1] - boundaries[stage])
 
 
-def _lead_stage(team: Pointer, tasks: Int) -> None:
+def _lead_stage(team: Pointer, first: Int, tasks: Int) -> None:
+    team[Team.SHARES] = shares = least(team[Team.THREADS], tasks)
+    for share in loop(shares):
+        _seat(team, share)[Seat.NEXT_TASK] = first + share * tasks // shares
+        _seat(team, share)[Seat.END_TASK] = first + (share + 1) * tasks // shares
     limit = atomic("add", team + Team.LIMIT, tasks) + tasks
-    for helper in loop(1, least(team[Team.THREADS], tasks)):
+    for helper in loop(1, shares):
         _wake(team, helper)
     _take_tasks(team, 0)
     _wait(team, 0, lambda: less(atomic_load(team + Team.DONE), limit))
@@ -192,10 +196,24 @@ def _take_tasks(team: Pointer, thread: Int) -> None:
     for _ in while_(some_left):
         for _ in when(machine.compare_and_swap(team + Team.NEXT, ticket[0], ticket[0] + 1)):
             # The stage cannot close before this task is done, so the team's cells hold still.
-            _run_task(team.follow(Team.JOB), ticket[0] - team[Team.FIRST_TICKET], team[Team.STEP], thread)
+            _run_task(team.follow(Team.JOB), _claim(team, thread), team[Team.STEP], thread)
             done = atomic("add", team + Team.DONE, 1) + 1
             for _ in when(less(atomic_load(team + Team.LIMIT), done + 1)):
                 _wake(team, 0)
+
+
+def _claim(team: Pointer, thread: Int) -> Int:
+    """The task for a ticket: from the thread's own share if any is left, else from the next that has one.
+
+    So a thread meets the same images in stage after stage, and finds them in its own cache.
+    """
+    task, share = _table(1), _table(1)
+    task[0], share[0] = -1, thread
+    for _ in while_(lambda: less(task[0], 0)):
+        seat = _seat(team, share[0] % team[Team.SHARES])
+        number = atomic("add", seat + Seat.NEXT_TASK, 1)
+        task[0], share[0] = choose(less(number, seat[Seat.END_TASK]), number, -1), share[0] + 1
+    return task[0]
 
 
 def _run_task(tables: Pointer, number: Int, step: Int, thread: Int) -> None:

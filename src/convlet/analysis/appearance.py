@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from convlet.data.pixels import FULL_SCALE, Pixels, blocks
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of
 from convlet.trust import Appearance, Interval, Trust
 
 UNLIKE: Final = "unlike the training data"
@@ -133,7 +134,7 @@ def _class_samples(classes: NDArray[Any]) -> Iterator[NDArray[np.intp]]:
     order = np.argsort(classes, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
     share = max(_SAMPLE // len(members), _LEAST_OF_A_CLASS)
-    return (rows[:: -(-len(rows) // share)] for rows in members)
+    return (rows[:: count_of(len(rows), share)] for rows in members)
 
 
 def _extremes(images: Pixels, rows: NDArray[np.intp]) -> Floats:

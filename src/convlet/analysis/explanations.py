@@ -18,6 +18,7 @@ from convlet.layers.activations import Activation
 from convlet.layers.geometry import Pair
 from convlet.layers.initializers import Floats
 from convlet.model import Model
+from convlet.rounding import count_of
 from convlet.wording import counted
 
 Upsampling = Literal["bicubic", "nearest", "none"]
@@ -96,8 +97,8 @@ class Explainer:
         mask, step = _sizes("mask_size", mask_size, size / 5), _sizes("stride", stride, size / 10)
         mask, step = np.minimum(mask, 2 * size), np.minimum(step, size)
         fill, outputs = _fill(mask_value, pixels), self._engine.predict(pixels[None]).ravel()
-        chosen, cells = output_number(self._model, label, outputs), -(-size // step)
-        corners = np.indices(cells).reshape(2, -1).T * step + (step - mask) // 2
+        chosen, cells = output_number(self._model, label, outputs), np.array([*map(count_of, size, step)])
+        corners = np.indices(tuple(cells)).reshape(2, -1).T * step + (step - mask) // 2
         boxes = np.hstack([corners, corners + mask]).clip(0)
 
         scores, batch = [], max(1, _MASKED_VALUES // pixels.size)

@@ -12,6 +12,7 @@ from convlet.errors import DataError, LayerError, OptionError
 from convlet.graph import Graph
 from convlet.layers.geometry import Shape, dimensions
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of
 
 _PIXEL_TYPES = {np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)}
 _PAGE = 2048  # images whose changes are drawn at once: a draw for each step would slow a small network
@@ -25,7 +26,7 @@ def own_batch(graph: Graph) -> int:
 
 def even_batch(count: int, most: int) -> int:
     """The size that cuts `count` images into the fewest batches, with no tiny one at the end."""
-    return -(-count // -(-count // most))
+    return count_of(count, count_of(count, most))
 
 
 def checked_images(images: Images, shape: Shape) -> Images:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convlet.errors import LayerError
+from convlet.rounding import count_of
 
 Pair = int | tuple[int, ...]  # one number for both axes, or (height, width)
 Padding = int | tuple[int, ...] | str  # also (top, bottom, left, right) or "same"
@@ -89,7 +90,7 @@ def pair(value: Pair) -> tuple[int, int]:
 
 def _pads(padding: Padding, axis: int, slide: Slide, inputs: int) -> tuple[int, int]:
     if isinstance(padding, str):
-        outputs = -(-inputs // slide.stride)
+        outputs = count_of(inputs, slide.stride)
         total = max((outputs - 1) * slide.stride + slide.span - inputs, 0)
         return total // 2, total - total // 2
     if isinstance(padding, tuple) and len(padding) == 4:

@@ -11,6 +11,7 @@ from convlet.analysis.tables import aligned
 from convlet.data import ImageDatastore
 from convlet.history import History
 from convlet.model import Model
+from convlet.rounding import count_of
 from convlet.wording import counted, listed, printable
 
 _MOST_ROWS, _STRETCHES = 200, 10
@@ -66,8 +67,8 @@ def datastore_card(images: ImageDatastore) -> Card:
 def history_card(history: History) -> Card:
     """A row for each of some stretches of the run: its mean training figures, and its last validation."""
     columns = {name: column for name, column in history.columns.items() if name != "base_learn_rate"}
-    step = history.iterations_per_epoch
-    step = step * -(-len(history) // (step * _STRETCHES)) if len(history) > step else -(-step // _STRETCHES)
+    epoch, total = history.iterations_per_epoch, len(history)
+    step = epoch * count_of(total, epoch * _STRETCHES) if total > epoch else count_of(epoch, _STRETCHES)
     names = sorted(columns, key=lambda name: (name.endswith("loss"), name))
     table: list[Sequence[object]] = [("Epoch", "Iteration", *(_heading(name) for name in names))]
     for start in range(0, len(history), step):
@@ -78,7 +79,7 @@ def history_card(history: History) -> Card:
             cells.append(
                 format(values.mean(), ".2%" if "accuracy" in name else "#.4g") if len(values) else ""
             )
-        table.append((f"{-(-end // history.iterations_per_epoch):,}", f"{end:,}", *cells))
+        table.append((f"{count_of(end, history.iterations_per_epoch):,}", f"{end:,}", *cells))
     return Card(f"History: {'; '.join(history.facts())}", table=table, left=0)
 
 

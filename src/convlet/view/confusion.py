@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.checks import suggestion
 from convlet.errors import OptionError
+from convlet.rounding import count_of
 from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled, text_width
 from convlet.view.palette import BLUE, INK, MUTED, ORANGE, RULE, SHADE
 from convlet.wording import counted
@@ -142,8 +143,8 @@ def response_chart(evaluation: RegressionEvaluation) -> Chart:
     """Each response against its true value. Perfect answers lie on the line."""
     count = min(evaluation.labels.shape[1], _MOST_RESPONSES)
     columns, side, gap = min(count, 3), 4.2 if count == 1 else 2.4, 0.85
-    step = -(-len(evaluation) // _MOST_POINTS)
-    size = MARGIN + columns * (side + gap), HEAD + 0.1 + -(-count // columns) * (side + gap - 0.15)
+    step = count_of(len(evaluation), _MOST_POINTS)
+    size = MARGIN + columns * (side + gap), HEAD + 0.1 + count_of(count, columns) * (side + gap - 0.15)
     note = f"RMSE {evaluation.rmse:.4g} over {counted(len(evaluation), 'image')}"
     chart = Chart.titled(*size, "Answers against the truth", note + f" · 1 in {step} drawn" * (step > 1))
     for number in range(count):

@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from convlet.history import History
+from convlet.rounding import count_of
 from convlet.view.chart import HEAD, MARGIN, Chart, clipped, styled
 from convlet.view.palette import BLUE, INK, MUTED, ORANGE, RUNS, SHADE
 from convlet.view.traces import Curves, Trace
@@ -20,7 +21,7 @@ _MOST_MARKERS = 60
 def curves(runs: Mapping[str, History], planned: int = 0, note: str = "") -> Chart:
     """`planned` is the number of iterations that a run in progress will reach."""
     shown, several = Curves.of(list(runs.values()), planned), len(runs) > 1
-    first = HEAD + 0.45 + 0.22 * several * -(-len(runs) // 4)
+    first = HEAD + 0.45 + 0.22 * several * count_of(len(runs), 4)
     note = note or (f"{len(runs)} runs" if several else " · ".join(next(iter(runs.values())).facts()))
     chart = Chart.titled(_WIDTH, first + len(shown.plots) * (_PLOT + _GAP) + 0.15, "Training progress", note)
     for number, plot in enumerate(shown.plots):

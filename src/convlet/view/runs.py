@@ -14,6 +14,7 @@ from convlet.files import CHECKPOINT, HISTORY
 from convlet.formats import native
 from convlet.history import History, duration
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of
 from convlet.view import journal
 from convlet.view.palette import RUNS
 from convlet.view.traces import Curves
@@ -60,9 +61,9 @@ class Run:
     def facts(self) -> dict[str, str]:
         history, plan, speed = self.history, self.plan, self.iterations_per_second
         done, each = len(history), history.iterations_per_epoch
-        facts = {"Epoch": f"{-(-done // each):,}", "Iteration": f"{done:,}"}
+        facts = {"Epoch": f"{count_of(done, each):,}", "Iteration": f"{done:,}"}
         if plan:
-            facts["Epoch"] += f" of {-(-plan.iterations // each):,}"
+            facts["Epoch"] += f" of {count_of(plan.iterations, each):,}"
             facts["Iteration"] += f" of {plan.iterations:,}"
         facts["Learning rate"] = f"{history.base_learn_rate[-1]:.3g}" if done else "…"
         if plan:

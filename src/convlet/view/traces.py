@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from convlet.history import History
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of
 
 TITLES = {"accuracy": "Accuracy (%)", "rmse": "RMSE", "loss": "Loss"}
 Line = tuple[list[float], list[float]]  # iterations, and the value at each
@@ -82,7 +83,7 @@ def _extremes(values: Floats) -> NDArray[np.intp]:
     """The lowest and highest of each stretch, so that thinning never hides a spike."""
     if len(values) <= 2 * _POINTS:
         return np.arange(len(values))
-    step = -(-len(values) // _POINTS)
+    step = count_of(len(values), _POINTS)
     rows = np.pad(values, (0, -len(values) % step), mode="edge").reshape(-1, step)
     within = np.sort([rows.argmin(axis=1), rows.argmax(axis=1)], axis=0)
     return np.asarray((within + np.arange(len(rows)) * step).T.ravel())

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 
 from convlet.formats.onnx.tracing import Array, Call, Step, Tensor, UnsupportedError, check_size
 from convlet.layers import DepthConcatenation
+from convlet.rounding import count_of
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
@@ -83,7 +84,7 @@ def _gather(call: Call) -> Any:
 def _split(call: Call) -> list[Any]:
     values, axis = _values(call), call.attributes.pop("axis", 0)
     call.require("num_outputs", call.outputs)
-    sizes = call.constant(1, "split", [-(-values.shape[axis] // call.outputs)] * call.outputs)
+    sizes = call.constant(1, "split", [count_of(values.shape[axis], call.outputs)] * call.outputs)
     return [_part(call, part) for part in np.split(values, np.cumsum(sizes[: call.outputs - 1]), axis)]
 
 

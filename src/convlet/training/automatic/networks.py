@@ -18,6 +18,7 @@ from convlet.layers import (
     Softmax,
 )
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of
 from convlet.training.automatic.sizing import SMALL, Size
 
 _WIDEST = 128
@@ -33,7 +34,7 @@ def fresh_body(size: Size, regression: bool) -> list[Layer]:
     layers: list[Layer] = [ImageInput(size)]
     while len(layers) == 1 or height * width > (_LAST_MAP if is_small else _LAST_LARGE_MAP):
         layers += [*_convolution(filters, stride), ReLU(), MaxPooling2d(2, stride=2, padding="same")]
-        height, width = -(-height // (2 * stride)), -(-width // (2 * stride))
+        height, width = count_of(height, 2 * stride), count_of(width, 2 * stride)
         filters, stride = min(2 * filters, _WIDEST), 1
     if regression:  # batch norm so near the output would tie each response to the others in its batch
         return [*layers, FullyConnected(_WIDEST), ReLU()]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import llvmlite.binding as llvm
 
 from convlet.errors import OptionError
+from convlet.rounding import count_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Target:
         return min(self.lanes, 1 << (channels - 1).bit_length())
 
     def vectors_for(self, channels: int) -> int:
-        return -(-channels // self.lanes_for(channels))
+        return count_of(channels, self.lanes_for(channels))
 
     def padded(self, channels: int) -> int:
         return self.vectors_for(channels) * self.lanes_for(channels)

@@ -163,12 +163,3 @@ def buffers_in(item: Any) -> set[Buffer]:
     slots: dict[Buffer | Setting, int] = {}
     _describe(item, slots, {})
     return {each.root for each in slots if isinstance(each, Buffer)}
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
-
-
-def count_of(total: int, size: int) -> int:
-    """How many pieces of this size cover the total."""
-    return -(-total // size)

@@ -8,12 +8,13 @@ from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, less
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import constant
-from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.filters import Filters, MirroredInPassing, Packing
 from convlet.engines.cpu.kernels.multiply import Tile, multiply, store_rows
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
 from convlet.engines.cpu.kernels.updates import Descent, Learnable
 from convlet.layers.geometry import Window
+from convlet.rounding import count_of
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.jit.vectors import Vector, transposed, where
-from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of, round_up
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.multiply import panel_vectors
 from convlet.layers.initializers import Floats
+from convlet.rounding import count_of, round_up
 
 
 @dataclass(frozen=True)

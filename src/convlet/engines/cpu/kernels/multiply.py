@@ -8,7 +8,7 @@ from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, spli
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, multiply_add
-from convlet.engines.cpu.kernels.base import count_of
+from convlet.rounding import count_of
 
 _MOST_POINTERS = 8  # what x86's general registers leave for a tile's rows
 

@@ -12,12 +12,13 @@ from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, least, less
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Vector
-from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting
 from convlet.engines.cpu.kernels.filters import Packing
 from convlet.engines.cpu.kernels.multiply import multiply, store_rows
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
 from convlet.engines.cpu.kernels.transforms import FromPoints, ToPoints, Transform
 from convlet.layers.geometry import Shape
+from convlet.rounding import count_of
 
 Linear = ToPoints | FromPoints
 Panels = Iterator[tuple[Int, int]]  # as `Packing.panels` gives them

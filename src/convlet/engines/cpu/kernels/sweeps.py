@@ -8,9 +8,10 @@ from functools import cached_property
 from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, pieces, when
 from convlet.engines.cpu.jit.runtime import Work
-from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor, common_period
 from convlet.layers.geometry import Shape
+from convlet.rounding import count_of
 
 _PATCH_PIXELS = 512  # few enough to add up in float32
 _MOST_UNROLLED_COST = 320
@@ -134,7 +135,7 @@ class Sweep(Kernel):
     def _runs(self, rows: Iterator[Int]) -> Iterator[tuple[Int, Int, int]]:
         """The y, first x and length of each."""
         down, across = common_period(self.expressions)
-        wanted = (4 if self._is_wide else 8) if any(duty.likes_runs for duty in self.duties) else 1
+        wanted = 1 if not self._likes_runs else 4 if self._is_wide or self.cost > 4 else 8
         longest = max(1, min(wanted, _MOST_UNROLLED_COST // (self.cost * down)) // across) * across
         for y in rows:
             for _ in when(less(y, self.shape.height)):
@@ -144,8 +145,12 @@ class Sweep(Kernel):
     def _vectors(self, work: Work, image: Int, y: Int) -> Iterator[At]:
         target, channels = current().target, self.shape.channels
         lanes, vectors = target.lanes_for(channels), target.vectors_for(channels)
-        for vector in range(vectors) if vectors <= 2 and self.cost < 12 else loop(vectors):
+        for vector in range(vectors) if vectors <= 2 and not self._likes_runs else loop(vectors):
             yield At(work, image, y, 0, vector * lanes, lanes)
+
+    @property
+    def _likes_runs(self) -> bool:
+        return any(duty.likes_runs for duty in self.duties)
 
     @property
     def _is_wide(self) -> bool:

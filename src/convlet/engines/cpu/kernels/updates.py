@@ -9,8 +9,9 @@ from convlet.engines.cpu.jit.functions import maximum, minimum, sqrt
 from convlet.engines.cpu.jit.indices import Int, ceiling, least, loop, when
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant
-from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting
 from convlet.engines.cpu.kernels.expressions import plus
+from convlet.rounding import count_of
 from convlet.solvers import Solver
 
 _CHUNK = 8192  # values in one part

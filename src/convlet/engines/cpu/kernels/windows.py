@@ -8,9 +8,10 @@ from math import ceil, inf
 from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Condition, Int, both, least, less, loop, split
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, where, whole
-from convlet.engines.cpu.kernels.base import Buffer, count_of
+from convlet.engines.cpu.kernels.base import Buffer
 from convlet.engines.cpu.kernels.tensor import At, Border, Expression, Tensor
 from convlet.layers.geometry import Shape, Slide, Window
+from convlet.rounding import count_of
 
 MOST_UNROLLED_TAPS = 7  # along one axis
 MOST_UNROLLED_STRIDE = 4

@@ -10,7 +10,7 @@ from convlet.engines.cpu.jit.indices import Condition, Int, both, ceiling, least
 from convlet.engines.cpu.jit.pointers import Pointer
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Vector, where
-from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.filters import Filters
 from convlet.engines.cpu.kernels.spectra import (
     Analysis,
@@ -20,6 +20,7 @@ from convlet.engines.cpu.kernels.spectra import (
     Synthesis,
     Tiling,
 )
+from convlet.rounding import count_of
 
 
 @dataclass(frozen=True)

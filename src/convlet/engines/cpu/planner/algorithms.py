@@ -4,12 +4,12 @@ import functools
 from itertools import product
 
 from convlet.engines.cpu.jit.target import Target
-from convlet.engines.cpu.kernels.base import count_of
 from convlet.engines.cpu.kernels.transforms import MOST_POINTS, Transform
 from convlet.engines.cpu.planner.builder import Builder, Mode
 from convlet.engines.cpu.planner.direct import Direct
 from convlet.engines.cpu.planner.winograd import Winograd
 from convlet.layers.geometry import Shape, Slide, Window
+from convlet.rounding import count_of
 
 
 def choose(builder: Builder, source: Shape, result: Shape, window: Window) -> Direct:

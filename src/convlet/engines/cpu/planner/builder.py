@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from convlet.engines.batches import even_batch
-from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting, count_of
+from convlet.engines.cpu.kernels.base import LINE, Buffer, GroupSize, Kernel, Setting
 from convlet.engines.cpu.kernels.expressions import PerChannel, Product
 from convlet.engines.cpu.kernels.images import Pixels, ReadImages
 from convlet.engines.cpu.kernels.sums import Moments, Partials, ProductSums, Sums, TapSums
@@ -18,6 +18,7 @@ from convlet.engines.cpu.planner.fusion import FURTHEST, partner
 from convlet.engines.cpu.planner.weights import Packed, Weights
 from convlet.graph import Node
 from convlet.layers.geometry import Shape
+from convlet.rounding import count_of
 
 _FEWEST_GROUPS = 16  # a batch is cut at least this finely, for the sake of many cores
 _PLENTY_OF_TASKS = 64

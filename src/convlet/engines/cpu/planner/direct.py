@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from convlet.engines.cpu.jit.target import Target
-from convlet.engines.cpu.kernels.base import Buffer, GroupSize, Setting, count_of
+from convlet.engines.cpu.kernels.base import Buffer, GroupSize, Setting
 from convlet.engines.cpu.kernels.direct import (
     Blocks,
     DirectConvolution,
@@ -20,6 +20,7 @@ from convlet.engines.cpu.kernels.windows import border_read
 from convlet.engines.cpu.planner.builder import Builder
 from convlet.engines.cpu.planner.weights import Packed
 from convlet.layers.geometry import Shape, Window
+from convlet.rounding import count_of
 
 # In floats: half of what a modest core has, so that one plan suits most processors.
 FIRST_CACHE = 4096

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from convlet.engines.cpu.kernels.base import count_of
 from convlet.engines.cpu.kernels.expressions import Product, formula, plus
 from convlet.engines.cpu.kernels.images import Pixels
 from convlet.engines.cpu.kernels.sums import Totals
@@ -18,6 +17,7 @@ from convlet.graph import Node
 from convlet.layers import BatchNormalization
 from convlet.layers.geometry import Slide, Window
 from convlet.layers.weighted import Convolution
+from convlet.rounding import count_of
 
 _DENSE_INPUTS_AT_ONCE = 1024
 _MOST_DENSE_SHARES = 32

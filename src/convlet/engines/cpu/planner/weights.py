@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convlet.engines.cpu.jit.target import Target
-from convlet.engines.cpu.kernels.base import Buffer, round_up
+from convlet.engines.cpu.kernels.base import Buffer
 from convlet.engines.cpu.kernels.filters import Filters, Packing
 from convlet.engines.cpu.kernels.updates import Learnable
 from convlet.engines.cpu.kernels.windows import MOST_UNROLLED_STRIDE, MOST_UNROLLED_TAPS
@@ -19,6 +19,7 @@ from convlet.layers import FullyConnected
 from convlet.layers.base import Parameter
 from convlet.layers.initializers import Floats
 from convlet.layers.weighted import Convolution
+from convlet.rounding import round_up
 
 ALIGNMENT = 64
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from convlet.engines.cpu.jit.target import Target
 from convlet.engines.cpu.kernels import winograd as kernels
-from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting, count_of, round_up
+from convlet.engines.cpu.kernels.base import LINE, Buffer, Setting
 from convlet.engines.cpu.kernels.filters import Filters, Mirrored, Packing
 from convlet.engines.cpu.kernels.multiply import best_rows
 from convlet.engines.cpu.kernels.spectra import (
@@ -32,16 +32,13 @@ from convlet.engines.cpu.planner.direct import (
 )
 from convlet.engines.cpu.planner.weights import Packed
 from convlet.layers.geometry import Shape, Window
+from convlet.rounding import count_of, round_up
 
 
 @dataclass(frozen=True)
 class Winograd(Direct):
     down: Transform
     across: Transform
-
-    @property
-    def points(self) -> int:
-        return self.down.points * self.across.points
 
     @property
     def phases(self) -> int:
@@ -58,9 +55,13 @@ class Winograd(Direct):
         height, width, channels = self.result
         return Shape(round_up(height, self.down.outputs), round_up(width, self.across.outputs), channels)
 
-    @property
+    @cached_property
+    def points(self) -> int:
+        return self._tiling().points
+
+    @cached_property
     def tiles(self) -> int:
-        return self.covered.height // self.down.outputs * self.covered.width // self.across.outputs
+        return self._tiling().tiles
 
     @property
     def source_border(self) -> Border:

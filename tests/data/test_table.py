@@ -142,3 +142,32 @@ def test_a_label_that_was_kept_from_running_as_a_formula_reads_back(tmp_path_fac
     path = tmp_path_factory.getbasetemp() / "written.csv"
     save_csv(path, [["file", "label"], ["1.png", label], ["2.png", "other"]])
     assert read_table(path, regression=False).labels == [(label,), ("other",)]
+
+
+def study(label, extra):
+    rows = (f"img/{1 + row % 3}.png,{label(row)},{extra(row)}" for row in range(40))
+    return "\n".join(["file,label,Dish", *rows])
+
+
+@pytest.mark.parametrize("label", [lambda row: "ab"[row // 20], lambda row: row // 5 + 0.5])
+def test_a_split_asks_about_a_column_that_may_be_specimens(table, label):
+    text = study(label, lambda row: f"d{row // 5}")
+    with pytest.raises(DataError, match="'Dish' may name specimens"):
+        table(text)[:30].folds(2)
+    assert len(set(table(text, groups="dish").groups)) == 8
+    assert len(table(text, groups=False).folds(2)) == 2
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda row: row // 20,
+        lambda row: row,
+        lambda row: "",
+        lambda row: row % 4,
+        lambda row: max(row // 10, 1),
+    ],
+    ids=["class number", "serial number", "empty", "mixed labels", "kind of defect"],
+)
+def test_other_columns_do_not_stop_a_split(table, extra):
+    assert len(table(study(lambda row: "ab"[row // 20], extra)).folds(2)) == 2

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from convlet.data.unreadable import unreadable_error
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
-from convlet.wording import counted, printable, some
+from convlet.wording import counted, listed, printable, some
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,6 +50,7 @@ class ImageDatastore(Settings):
     _given: Labels | None = None  # labels before interpretation; "" for a file outside the class folders
     _parts: Labels | None = None
     _regression: bool | None = None
+    _possible_groups: Sequence[str] = ()  # a table's columns, about which a split must first ask
 
     def __init__(
         self,
@@ -141,7 +142,7 @@ class ImageDatastore(Settings):
         *,
         files: str | None = None,
         labels: str | Sequence[str] | None = None,
-        groups: str | None = None,
+        groups: str | Literal[False] | None = None,
         root: Location | None = None,
         regression: bool | None = None,
         **options: Any,
@@ -149,8 +150,8 @@ class ImageDatastore(Settings):
         """Images listed in a CSV file, with paths relative to it or to `root`.
 
         `files`, `labels` (several for several responses) and `groups` name columns whose headings are
-        not the usual ones. `regression` settles whether numbers are responses or the names of classes.
-        The other options are those of ImageDatastore.
+        not the usual ones; `groups=False` says that there are none. `regression` settles whether numbers
+        are responses or the names of classes. The other options are those of ImageDatastore.
         """
         table = Path(checked_path("The table", table, "a CSV file's path"))
         found = read_table(table, files=files, labels=labels, groups=groups, regression=regression)
@@ -168,6 +169,7 @@ class ImageDatastore(Settings):
             )
         datastore = cls.from_source(source, len(datastore), found.labels, found.groups)
         datastore._parts = None if found.parts is None else np.array(found.parts)
+        datastore._possible_groups = found.possible_groups
         return datastore if regression is None else datastore.for_task(regression=regression)
 
     def __len__(self) -> int:
@@ -182,6 +184,7 @@ class ImageDatastore(Settings):
             raise _OutOfRangeError(f"Cannot pick from {counted(len(self), 'image')}: {problem}.") from None
         subset = object.__new__(type(self))
         subset.source, subset.rows, subset._regression = self.source, rows, self._regression
+        subset._possible_groups = self._possible_groups
         subset._given, subset.groups, subset._parts = (
             None if column is None else column[picked] for column in (self._given, self.groups, self._parts)
         )
@@ -353,6 +356,12 @@ class ImageDatastore(Settings):
         )
 
     def _bundles(self) -> Rows:
+        if self._possible_groups and self.groups is None:
+            raise DataError(
+                f"The table's {listed(self._possible_groups)} may name specimens, whose images a split must "
+                "keep together: each value has one label. Name that column with groups=, or if the images "
+                "are independent, give groups=False."
+            )
         found = zip(self.rows.tolist(), self.source.map(self.source.identity, self.rows), strict=True)
         # An unreadable file is like no other. It is reported when it is loaded.
         identities = np.array([row if isinstance(it, DataError) else it for row, it in found], np.uint64)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from convlet.data.listing import IMAGE_EXTENSIONS, class_name, part_name
 from convlet.errors import DataError
@@ -26,6 +26,7 @@ _SOURCE_HEADINGS = {
     stem + end for stem in ("animal", "mouse", "donor", "participant", "sample", "slide") for end in _ENDINGS
 }
 _REMARK_HEADINGS = {"note", "remark", "comment", "id", "index"}
+_FEWEST_REPEATS = 10  # fewer could agree in their labels by chance
 _MISSING = {"", "#n/a", "n/a", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
@@ -41,6 +42,7 @@ class Table:
     labels: list[Any] | None
     groups: list[str] | None
     parts: list[str] | None
+    possible_groups: list[str]  # where no column was taken for groups: the headings of those that may be
 
 
 class _Row(NamedTuple):
@@ -86,7 +88,7 @@ def read_table(
     *,
     files: str | None = None,
     labels: str | Sequence[str] | None = None,
-    groups: str | None = None,
+    groups: str | Literal[False] | None = None,
     regression: bool | None = None,
 ) -> Table:
     try:
@@ -94,23 +96,39 @@ def read_table(
         group_column = sheet.find(groups) if groups else None
         part_column = _part_column(sheet)
         label_columns = _label_columns(sheet, labels, (sheet.file_column, group_column, part_column))
-        if not groups:
-            group_column = sheet.guess(_GROUP_HEADINGS, "groups", label_columns)
-        if group_column is None:
-            group_column = sheet.guess(_SOURCE_HEADINGS, "groups", label_columns)
+        for usual in (_GROUP_HEADINGS, _SOURCE_HEADINGS):
+            if group_column is None and groups is not False:
+                group_column = sheet.guess(usual, "groups", label_columns)
         columns = [_labels(sheet, column, len(label_columns) > 1 or regression) for column in label_columns]
+        found = list(zip(*columns, strict=True))
+        in_doubt = found and group_column is None and groups is not False
+        spare = sorted(set(range(len(sheet.headings))) - {*label_columns, part_column}) if in_doubt else []
         table = Table(
             files=[name.replace("\\", "/") for name in sheet.values(sheet.file_column)],
             lines=[row.line for row in sheet.rows],
-            labels=list(zip(*columns, strict=True)) or None,
+            labels=found or None,
             # "P01" and "p01" are one specimen, and joining two by mistake leaks nothing.
             groups=None if group_column is None else _one_spelling(sheet.values(group_column)),
             parts=None if part_column is None else list(map(part_name, sheet.values(part_column))),
+            possible_groups=[sheet.headings[c] for c in spare if _lies_within_labels(sheet, c, found)],
         )
         _refuse_divided_groups(table)
     except DataError as problem:
         raise DataError(f"Cannot use the table {path}. {problem}") from None
     return table
+
+
+def _lies_within_labels(sheet: _Sheet, column: int, labels: list[tuple[Any, ...]]) -> bool:
+    """Whether a column looks like specimens: each value has several images, and all those have one label.
+
+    A network could then learn the specimens in place of the labels, and be tested on ones that it knows.
+    """
+    pairs = {(row.cell(column).casefold(), label) for row, label in zip(sheet.rows, labels, strict=True)}
+    repeats = len(labels) - len(pairs)
+    if len({value for value, _ in pairs}) < len(pairs) or repeats < max(_FEWEST_REPEATS, len(labels) / 4):
+        return False
+    # With one value for some class, it is another name for the classes, or lists the kinds of a defect.
+    return isinstance(labels[0][0], float) or min(Counter(label for _, label in pairs).values()) > 1
 
 
 def _refuse_divided_groups(table: Table) -> None:

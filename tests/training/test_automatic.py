@@ -80,6 +80,15 @@ def test_nanometres_given_in_metres_are_still_learned():
     assert evaluation.rmse < evaluation.mean_baseline / 2
 
 
+@pytest.mark.parametrize(
+    ("scale", "offset", "advice"),
+    [(1e-12, 0, "times 1e12"), (1e15, 0, "times 1e-15"), (500, 1.7e9, "Subtract")],
+)
+def test_responses_that_float32_cannot_learn_are_refused(scale, offset, advice):
+    with pytest.raises(cl.DataError, match=advice):
+        choose(bars(90, classes=(offset - scale, offset, offset + scale)))
+
+
 def test_given_options_stand_and_the_others_fit_them():
     options = choose(bars(60), momentum=0.5, max_iterations=7, verbose=False).options
     assert (options.solver, options.momentum, options.max_epochs) == ("sgdm", 0.5, None)

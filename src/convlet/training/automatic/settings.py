@@ -8,6 +8,7 @@ import numpy as np
 
 from convlet.data import ImageDatastore
 from convlet.data.checking import imbalance
+from convlet.errors import DataError
 from convlet.layers.initializers import Floats
 from convlet.training.automatic.sizing import Size
 from convlet.training.options import TrainingOptions
@@ -19,6 +20,8 @@ _BATCH_PIXELS = 2**22
 _HEAD_ITERATIONS = 400
 _VALIDATIONS = 6
 _LEAST_EPSILON = 1e-19  # a smaller gradient's square is zero in float32, and only epsilon limits its step
+_SPREADS = 5e-10, 1e9  # beyond these, the square of a gradient leaves float32's range
+_FINEST = 1e-6  # of a response's mean: float32 holds about seven digits
 
 
 def checked(given: Mapping[str, Any], images: ImageDatastore) -> TrainingOptions:
@@ -76,10 +79,26 @@ def _epochs(count: int, size: Size, batch_size: Any, is_head: bool, augments: bo
 
 def _in_units_of(responses: Floats, chosen: Mapping[str, Any]) -> dict[str, float]:
     """Gradients grow with the responses' variance, so the options that are compared with them must too."""
-    variance = float(responses.var(axis=0, dtype=np.float64).sum()) or 1.0
+    variance = _checked_variance(responses) or 1.0
     scaled = {"l2_regularization": chosen["l2_regularization"] * variance}
     if chosen["solver"] == "sgdm":
         scaled["initial_learn_rate"] = chosen["initial_learn_rate"] / (10 * variance)
     else:
         scaled["epsilon"] = max(1e-8 * variance, _LEAST_EPSILON)
     return {name: float(f"{value:.2g}") for name, value in scaled.items()}
+
+
+def _checked_variance(responses: Floats) -> float:
+    spreads, means = responses.std(axis=0, dtype=np.float64), responses.mean(axis=0, dtype=np.float64)
+    spread = float(np.linalg.norm(spreads))
+    if spread and not _SPREADS[0] <= spread <= _SPREADS[1]:
+        raise DataError(
+            f"The responses vary by about {spread:.0e}, which is beyond what float32 can learn. "
+            f"Give them in other units, such as times 1e{-round(math.log10(spread))}."
+        )
+    if (lost := (spreads > 0) & (spreads < _FINEST * abs(means))).any():
+        raise DataError(
+            f"A response varies too little beside its mean, {means[lost][0]:g}, for float32 to hold. "
+            "Subtract a round number from it."
+        )
+    return spread**2

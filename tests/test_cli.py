@@ -196,3 +196,28 @@ def test_importing_convlet_leaves_heavy_libraries_alone():
     ).stdout.split()
     assert "convlet.layers" in modules and not {"convlet.data", "convlet.training"} & set(modules)
     assert not {"rich", "cyclopts", "matplotlib", "llvmlite", "PIL", "safetensors", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--mini-batch-size 0", "convlet: --mini-batch-size must be a whole number"),
+        ("--seed -1", "convlet: --seed must be"),
+        ("--resume", "convlet: --resume needs the --run-dir of"),
+        ("--output-network best-validation", "--output-network best-validation needs --validation-data."),
+        ("--initial-learn-rate 1e6", "or set a --gradient-threshold."),
+        ("--validation-data max_epochs", "max_epochs"),
+        ("--channels red", "--channels takes numbers"),
+    ],
+)
+def test_errors_name_flags(run, flags, words):
+    status, _, err = run(f"train images --network digits -o new.safetensors {flags}")
+    assert status == 1 and words in err.splitlines()[-1]
+
+
+def test_channels_are_chosen_for_training_and_classifying(run, tmp_path):
+    images, labels = bars(60, classes=("a", "b", "c"))
+    write_folders(tmp_path, np.concatenate([images[::-1], images, images[::-1]], -1), labels)
+    assert run(f"train {tmp_path} --channels 1 --network net.py -o new.safetensors --max-epochs 6")[0] == 0
+    rows = json.loads(run(f"classify new.safetensors {tmp_path} --channels 1 --json")[1])
+    assert [row["label"] for row in rows] == sorted(labels)

@@ -170,6 +170,14 @@ def test_commands_take_the_right_part_of_a_divided_folder(run):
     assert status == 0 and "(10 of 10)" in out and cl.load("cut.safetensors").threshold.positive == "b"
 
 
+def test_cross_validation_writes_a_report_for_each_network(run, tmp_path):
+    line = f"cross-validate images --network net.py --network old.safetensors --folds 2 --report {tmp_path}"
+    assert run(f"{line}/missing/study.html")[0] == 1
+    assert run(f"{line}/study.html")[0] == 0
+    for number, name in enumerate(["net.py", "old.safetensors"], 1):
+        assert f"{name} on images" in (tmp_path / f"study-{number}.html").read_text("utf-8")
+
+
 def test_a_study_from_a_labs_own_table(run, home, tmp_path):
     """Its headings are unusual, it lies apart from its images, and their channels are pages."""
     (tmp_path / "tiffs").mkdir()

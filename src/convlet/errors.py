@@ -24,7 +24,7 @@ class ModelFileError(ConvletError):
 
 
 class ScriptError(ConvletError):
-    """A MATLAB script cannot be read, or asks for something that Convlet cannot do."""
+    """A script of layers and options cannot be read, or asks for something that Convlet cannot do."""
 
 
 class EngineError(ConvletError):

@@ -12,8 +12,9 @@ from convlet.cli.labelling import classify
 from convlet.cli.matlab import convert
 from convlet.cli.pages import explore, watch
 from convlet.cli.results import evaluate, export, profile, summary
+from convlet.cli.spelling import with_flags
 from convlet.cli.training import demo, train
-from convlet.errors import ConvletError
+from convlet.errors import ConvletError, LayerError, ScriptError
 from convlet.training.progress import say
 
 app = App(
@@ -56,7 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"convlet: {' '.join(str(problem).split())} See --help.")
         return 2
     except ConvletError as problem:
-        say(f"convlet: {' '.join(map(str.strip, str(problem).splitlines()))}")
+        message = f"convlet: {' '.join(map(str.strip, str(problem).splitlines()))}"
+        about_code = isinstance(problem, LayerError | ScriptError)
+        say(message if about_code else with_flags(message, arguments or sys.argv))
         return 1
     except BrokenPipeError:  # the reader, such as `head`, has had enough; Python must not flush again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -13,7 +13,15 @@ from convlet.cli import sources
 from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Csv, Json, print_json, print_results
 from convlet.cli.reading import ReadingFlags, open_data
-from convlet.cli.results import LabelledData, ModelPath, Threads, held_out_part
+from convlet.cli.results import (
+    LabelledData,
+    ModelPath,
+    Report,
+    Threads,
+    check_report,
+    held_out_part,
+    save_report,
+)
 from convlet.cli.training import Output, fitted_size
 from convlet.experiments import Start
 from convlet.formats import pretrained
@@ -94,6 +102,7 @@ def cross_validate(
     ] = None,
     folds: int = 5,
     input_size: sources.Size | None = None,
+    report: Report = None,
     json: Json = False,
     csv: Csv = False,
     reading: ReadingFlags = None,
@@ -108,6 +117,7 @@ def cross_validate(
     input_size
         HEIGHT WIDTH CHANNELS, for a built-in network.
     """
+    reports = _reports(report, len(set(network or [""])))
     given, images = given_flags(flags), open_data(data, reading)
     if "train" in images.parts:
         say("Using the train part alone.")
@@ -122,7 +132,18 @@ def cross_validate(
         else:
             source = sources.open_source(name, input_size, partial(fitted_size, images))
             starts[name], options[name] = source.layers, source.options.replace(**given)
-    print_results(cl.cross_validate(images, starts, options, folds, seed=given.get("seed", 0)), json, csv)
+    study = cl.cross_validate(images, starts, options, folds, seed=given.get("seed", 0))
+    print_results(study, json, csv)
+    for path, (name, evaluation) in zip(reports, study.items(), strict=False):
+        save_report(evaluation, path, f"{name} on {data.resolve().name}")
+
+
+def _reports(path: Path | None, networks: int) -> list[Path]:
+    """One for each network, numbered if there are several."""
+    check_report(path)
+    if path is None or networks == 1:
+        return [path] if path else []
+    return [path.with_stem(f"{path.stem}-{number + 1}") for number in range(networks)]
 
 
 def compare(

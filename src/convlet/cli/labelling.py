@@ -15,9 +15,8 @@ from convlet.analysis.appearance import UNLIKE
 from convlet.analysis.handwriting import as_digits, reads_digits
 from convlet.analysis.tables import aligned
 from convlet.cli.output import Csv, Json, print_csv, print_json
-from convlet.cli.reading import Pages, chosen_pages
+from convlet.cli.reading import Reading, ReadingFlags, open_data
 from convlet.cli.results import ModelPath, Threads
-from convlet.data import as_datastore
 from convlet.training.progress import paced, say
 from convlet.wording import counted
 
@@ -33,28 +32,28 @@ _IMAGES_AT_A_TIME, _VALUES_AT_A_TIME = 2048, 2**25
 
 def classify(
     model: ModelPath,
-    files: list[Path],
+    images: list[Path],
     /,
     *,
     digit: Digit = False,
-    pages: Pages = None,
     json: Json = False,
     csv: Csv = False,
     threads: Threads = None,
+    reading: ReadingFlags = None,
 ) -> int:
     """Print the label, confidence and status of each image, or for regression its responses.
 
     Parameters
     ----------
-    files
+    images
         Image files, folders or zips; or one CSV table or .mat file.
     """
     net, statuses = cl.load(model, threads=threads), Counter[str]()
-    if digit and pages:
-        raise cl.OptionError("--digit is for photos, which have one page. Leave --pages out.")
-    data = cl.ImageDatastore(files, pages=chosen_pages(pages)) if pages else files
-    images = as_digits(files) if digit else as_datastore(data, regression=None)
-    rows = _results(net, images, statuses)
+    if digit and reading not in (None, Reading()):
+        raise cl.OptionError(
+            "--digit is for plain photos. Leave out the flags for tables, pages and channels."
+        )
+    rows = _results(net, as_digits(images) if digit else open_data(images, reading), statuses)
     if json:
         print_json(
             [{**row._asdict(), "scores": None if row.scores is None else row.scores.tolist()} for row in rows]

@@ -1,4 +1,4 @@
-"""The flags that say how to read a table or a multi-page file."""
+"""The flags that say how to read a table, and which pages and channels of each file to take."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,44 +9,48 @@ from cyclopts import Parameter
 from convlet.data import ImageDatastore, as_datastore
 from convlet.errors import OptionError
 
-_GROUP = "Reading the data"
-Pages = Annotated[
-    str | None,
-    Parameter(help='The page of each TIFF, from 0. "all", or 0,2, stacks pages as channels.', group=_GROUP),
-]
+
+def _flag(help: str) -> Parameter:
+    return Parameter(help=help, group="Reading the data")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    labels: Annotated[str | None, Parameter(help="The table's column of labels.", group=_GROUP)] = None
-    groups: Annotated[
-        str | None, Parameter(help="The table's column of groups, such as specimens.", group=_GROUP)
+    files: Annotated[str | None, _flag("The table's column of image files.")] = None
+    labels: Annotated[str | None, _flag("The table's column of labels.")] = None
+    groups: Annotated[str | None, _flag("The table's column of groups, such as specimens, or none.")] = None
+    root: Annotated[Path | None, _flag("Where the table's files are, if not beside it.")] = None
+    pages: Annotated[
+        str | None, _flag('The page of each TIFF, from 0. "all", or 0,2, stacks pages as channels.')
     ] = None
-    root: Annotated[
-        Path | None, Parameter(help="Where the table's files are, if not beside it.", group=_GROUP)
-    ] = None
-    pages: Pages = None
+    channels: Annotated[str | None, _flag("The channels to keep, from 0, such as 0,2.")] = None
 
 
 ReadingFlags = Annotated[Reading | None, Parameter(name="*")]
 
 
-def open_data(data: Path, reading: Reading | None, regression: bool | None = None) -> ImageDatastore:
+def open_data(
+    data: Path | list[Path], reading: Reading | None, regression: bool | None = None
+) -> ImageDatastore:
     given: dict[str, Any] = {name: it for name, it in vars(reading or Reading()).items() if it is not None}
     if not given:
         return as_datastore(data, regression=regression)
-    pages = chosen_pages(given.pop("pages", None))
-    if data.suffix.lower() in (".csv", ".tsv"):
-        return ImageDatastore.from_table(data, regression=regression, pages=pages, **given)
+    picked: dict[str, Any] = {name: _positions(name, given.pop(name, None)) for name in ("pages", "channels")}
+    first, *others = data if isinstance(data, list) else [data]
+    if first.suffix.lower() in (".csv", ".tsv") and not others:
+        if given.get("groups", "").lower() == "none":
+            given["groups"] = False
+        return ImageDatastore.from_table(first, regression=regression, **picked, **given)
     if given:
-        raise OptionError(f"--{min(given)} is for a CSV table, and {data} is not one. Leave it out.")
-    return as_datastore(ImageDatastore(data, pages=pages), regression=regression)
+        raise OptionError(f"--{min(given)} is for a CSV table, and {first} is not one. Leave it out.")
+    return as_datastore(ImageDatastore(data, **picked), regression=regression)
 
 
-def chosen_pages(flag: str | None) -> list[int] | str | None:
-    if flag is None or flag == "all":
+def _positions(name: str, flag: str | None) -> list[int] | str | None:
+    if flag is None or (name, flag) == ("pages", "all"):
         return flag
     try:
         return [int(word) for word in flag.split(",")]
     except ValueError:
-        raise OptionError('--pages takes "all", or page numbers from 0 with commas, such as 0,2.') from None
+        also = '"all", or ' if name == "pages" else ""
+        raise OptionError(f"--{name} takes {also}numbers from 0 with commas, such as 0,2.") from None

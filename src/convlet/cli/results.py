@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import convlet as cl
+from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
 from convlet.cli import sources
 from convlet.cli.output import Csv, Json, print_json, print_results
 from convlet.cli.reading import ReadingFlags, open_data
@@ -34,16 +35,24 @@ def evaluate(
     reading: ReadingFlags = None,
 ) -> None:
     """Print how well a model does on labelled images: on their test part, if they are divided."""
-    if report:
-        from convlet.view.report import checked_destination
-
-        checked_destination(report)
+    check_report(report)
     net = cl.load(model, threads=threads)
     evaluation = net.evaluate(held_out_part(data, reading, net, "test", "validation"))
     print_results(evaluation, json, csv)
     if report:
-        evaluation.report(report, title=f"{model.name} on {data.resolve().name}")
-        say(f"Saved the report as {report}.")
+        save_report(evaluation, report, f"{model.name} on {data.resolve().name}")
+
+
+def check_report(path: Path | None) -> None:
+    if path:
+        from convlet.view.report import checked_destination
+
+        checked_destination(path)
+
+
+def save_report(evaluation: Evaluation | RegressionEvaluation, path: Path, title: str) -> None:
+    evaluation.report(path, title=title)
+    say(f"Saved the report as {path}.")
 
 
 def held_out_part(data: Path, reading: ReadingFlags, net: cl.Network, *choices: str) -> cl.ImageDatastore:

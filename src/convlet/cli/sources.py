@@ -11,7 +11,7 @@ from convlet import Layer, Network, TrainingOptions, load, pretrained
 from convlet.architectures import BUILT_IN
 from convlet.checks import suggestion
 from convlet.cli.matlab import is_script, open_script
-from convlet.errors import OptionError
+from convlet.errors import OptionError, ScriptError
 from convlet.formats.pretrained import NAMES as PRETRAINED
 
 HELP = (
@@ -60,7 +60,7 @@ def _run_script(path: Path) -> Source:
     except Exception as problem:  # the user's own code can raise anything
         frames = traceback.extract_tb(problem.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise OptionError(
+        raise ScriptError(
             f"{path}{lines[-1] if lines else ''}: {type(problem).__name__}: {problem}"
         ) from None
     if "layers" not in names:

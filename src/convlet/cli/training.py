@@ -84,10 +84,9 @@ def train(
     check_writable(output)
     given, choice = given_flags(flags), None
     images = open_data(data, reading, regression)
-    if reading and reading.pages and "validation_data" in given:
-        given["validation_data"] = open_data(
-            Path(given["validation_data"]), Reading(pages=reading.pages), regression
-        )
+    if reading and (reading.pages or reading.channels) and "validation_data" in given:
+        alike = Reading(pages=reading.pages, channels=reading.channels)
+        given["validation_data"] = open_data(Path(given["validation_data"]), alike, regression)
     if settings and not matlab.is_script(network):
         raise cl.OptionError("--set is for a MATLAB script, given as --network. Leave it out.")
     if network is None or network.lower() in pretrained.NAMES:

@@ -105,7 +105,7 @@ def prepare(picture: Picture, layer: ImageInput) -> Pixels:
     if pixels.shape[2] != channels and {pixels.shape[2], channels} != {1, 3}:
         raise DataError(
             f"It has {pixels.shape[2]} channels, but the network takes {channels}. "
-            "Change ImageInput, or choose some with ImageDatastore(channels=...)."
+            "Change ImageInput, or choose some with channels=."
         )
     if pixels.shape[2] > channels:
         pixels = _grey(pixels)

@@ -105,7 +105,8 @@ class RunFolder:
                 self._claim()
                 self.in_use = True
                 say(
-                    f"Keeping checkpoints. To continue this run, add: run_dir={str(self.path)!r}, resume=True"
+                    f"Keeping checkpoints. To continue this run, add run_dir={str(self.path)!r}, resume=True "
+                    "(in a command, --run-dir and --resume)."
                 )
             native.write(self.path / CHECKPOINT, contents)
         except (OSError, ModelFileError) as problem:

@@ -15,7 +15,6 @@ from convlet.rounding import count_of
 
 _PATCH_PIXELS = 512  # few enough to add up in float32
 _MOST_UNROLLED_COST = 320
-_AHEAD = 256  # floats
 
 
 def share(part: Int, parts: Int, total: int) -> tuple[Int, Int]:
@@ -161,8 +160,10 @@ class Sweep(Kernel):
 
         So each vector of channels asks for its share of the next run, in the order of memory.
         """
-        tensors = [*(leaf for leaf in self.leaves if isinstance(leaf, Tensor)), *self.targets]
-        for tensor in dict.fromkeys(tensors) if length > 1 and self._is_wide else ():
-            start = tensor.pointer(first.image, first.y, first.x + length, first.channel * length)
-            for offset in range(0, length * first.lanes, LINE):
-                (start + (offset + _AHEAD)).prefetch()
+        if length == 1 or not self._is_wide:
+            return
+        streams = (stream for each in (*self.expressions, *self.targets) for stream in each.streams(first))
+        for pixel, pixel_size, pace in dict.fromkeys(streams):
+            start = pixel + (pixel_size + first.channel) * pace * length
+            for offset in range(0, first.lanes * pace * length, LINE):
+                (start + offset).prefetch()

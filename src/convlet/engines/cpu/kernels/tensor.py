@@ -38,6 +38,12 @@ class At(NamedTuple):
         return value if low >= 0 else where(counting(self.channel, self.lanes) >= 0, value, 0.0)
 
 
+class Stream(NamedTuple):
+    pixel: Pointer
+    pixel_size: int
+    pace: int = 1  # the pixels that pass for each of the sweep's
+
+
 class Expression(ABC):
     """A feature map for each image. Lanes beyond its last channel are zero."""
 
@@ -55,6 +61,11 @@ class Expression(ABC):
         yield self
         for operand in self.operands:
             yield from operand.within()
+
+    def streams(self, at: At) -> Iterator[Stream]:
+        """The rows of memory that a sweep meets here for the first time."""
+        for operand in self.operands:
+            yield from operand.streams(at)
 
     @property
     def overlaps(self) -> bool:
@@ -110,6 +121,9 @@ class Tensor(Expression):
     def value(self, at: At) -> Vector:
         loaded = self.pointer(at.image, at.y, at.x, at.channel).load(at.lanes)
         return at.masked(loaded, self.shape.channels) if self.tight else loaded
+
+    def streams(self, at: At) -> Iterator[Stream]:
+        yield Stream(self.pointer(at.image, at.y, at.x), self.pixel_size)
 
     def store(self, at: At, value: Vector) -> None:
         pointer = self.pointer(at.image, at.y, at.x, at.channel)

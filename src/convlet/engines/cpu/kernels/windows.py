@@ -9,7 +9,7 @@ from convlet.engines.cpu.jit.emitter import current
 from convlet.engines.cpu.jit.indices import Condition, Int, both, least, less, loop, split
 from convlet.engines.cpu.jit.vectors import Variable, Vector, constant, where, whole
 from convlet.engines.cpu.kernels.base import Buffer
-from convlet.engines.cpu.kernels.tensor import At, Border, Expression, Tensor
+from convlet.engines.cpu.kernels.tensor import At, Border, Expression, Stream, Tensor
 from convlet.layers.geometry import Shape, Slide, Window
 from convlet.rounding import count_of
 
@@ -56,11 +56,20 @@ class Windowed(Expression):
     def cost(self) -> int:
         return 8 + self.window.taps * self.source.cost
 
-    def _cell(self, at: At, row: Int, column: Int) -> Vector:
+    def streams(self, at: At) -> Iterator[Stream]:
         down, across = self.window
-        return self.source.value(
-            at.moved(_source_place(down, at.y, row), _source_place(across, at.x, column))
-        )
+        if max(down.stride, across.stride) > 2:  # there would be more requests than they are worth
+            return
+        for row in range(down.taps)[-down.stride :]:
+            for stream in self.source.streams(self._place(at, row, across.taps - 1)):
+                yield stream._replace(pace=stream.pace * across.stride)
+
+    def _place(self, at: At, row: Int, column: Int) -> At:
+        down, across = self.window
+        return at.moved(_source_place(down, at.y, row), _source_place(across, at.x, column))
+
+    def _cell(self, at: At, row: Int, column: Int) -> Vector:
+        return self.source.value(self._place(at, row, column))
 
 
 def _weighted(value: Vector, weights: Buffer | None, tap: Int, at: At, channels: int) -> Vector:

@@ -126,9 +126,9 @@ def lead() -> None:
 
 def _lead_stage(team: Pointer, first: Int, tasks: Int) -> None:
     team[Team.SHARES] = shares = least(team[Team.THREADS], tasks)
-    for share in loop(shares):
-        _seat(team, share)[Seat.NEXT_TASK] = first + share * tasks // shares
-        _seat(team, share)[Seat.END_TASK] = first + (share + 1) * tasks // shares
+    for owner in loop(shares):
+        _seat(team, owner)[Seat.NEXT_TASK] = first + owner * tasks // shares
+        _seat(team, owner)[Seat.END_TASK] = first + (owner + 1) * tasks // shares
     limit = atomic("add", team + Team.LIMIT, tasks) + tasks
     for helper in loop(1, shares):
         _wake(team, helper)
@@ -207,12 +207,12 @@ def _claim(team: Pointer, thread: Int) -> Int:
 
     So a thread meets the same images in stage after stage, and finds them in its own cache.
     """
-    task, share = _table(1), _table(1)
-    task[0], share[0] = -1, thread
+    task, owner = _table(1), _table(1)
+    task[0], owner[0] = -1, thread
     for _ in while_(lambda: less(task[0], 0)):
-        seat = _seat(team, share[0] % team[Team.SHARES])
+        seat = _seat(team, owner[0] % team[Team.SHARES])
         number = atomic("add", seat + Seat.NEXT_TASK, 1)
-        task[0], share[0] = choose(less(number, seat[Seat.END_TASK]), number, -1), share[0] + 1
+        task[0], owner[0] = choose(less(number, seat[Seat.END_TASK]), number, -1), owner[0] + 1
     return task[0]
 
 

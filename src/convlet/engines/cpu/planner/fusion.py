@@ -12,12 +12,13 @@ _MOST_COST = 160
 
 
 def partner(earlier: Sequence[Kernel], sweep: Sweep) -> tuple[int, Sweep] | None:
-    """The place, from the end, of a kernel that can take on the sweep's duties, and what it becomes."""
+    """A kernel that can take on a new sweep's one duty: its index, which is negative, and what it becomes."""
+    (duty,) = sweep.duties
     for place, kernel in enumerate(reversed(earlier), start=1):
         if isinstance(kernel, Sweep) and _would_gain(kernel, sweep) and _keeps_step(kernel, sweep):
             # Partial sums have a slot for each band, and all sums over one shape have as many.
-            bands = sweep.bands if isinstance(sweep.duties[0], Sums) else kernel.bands
-            return -place, Sweep(sweep.shape, kernel.duties + sweep.duties, bands)
+            bands = sweep.bands if isinstance(duty, Sums) else kernel.bands
+            return -place, Sweep(sweep.shape, (*kernel.duties, duty), bands)
         if kernel.writes & sweep.reads:
             break
     return None

@@ -79,7 +79,7 @@ def test_label_types(table, text, options, expected):
         (labelled("good", "Good", "bad"), "one spelling"),
         (labelled('"a', "b", "c"), "quote"),
         (labelled("a", "b", "c", "d"), r"img/4\.png \(line 5\)"),
-        ("file,colour,shape\nimg/1.png,red,round", "Which of colour, shape"),
+        ("file,colour,shape\nimg/1.png,red,round", "Which of 'colour', 'shape'"),
         ("file,label\n", "no images"),
         ("id,label\n1,a", "no column"),
     ],
@@ -149,13 +149,43 @@ def study(label, extra):
     return "\n".join(["file,label,Dish", *rows])
 
 
-@pytest.mark.parametrize("label", [lambda row: "ab"[row // 20], lambda row: row // 5 + 0.5])
-def test_a_split_asks_about_a_column_that_may_be_specimens(table, label):
-    text = study(label, lambda row: f"d{row // 5}")
+def halves(row):
+    return "ab"[row // 20]
+
+
+def dishes(row):
+    return f"d{row // 5}"
+
+
+@pytest.mark.parametrize(
+    ("label", "dish", "regression"),
+    [
+        (halves, dishes, None),
+        (halves, lambda row: dishes(row) if row % 20 else "", None),
+        (lambda row: halves(row) if row else "b", dishes, None),
+        (lambda row: halves(row) if row > 4 else "rare", dishes, None),
+        (lambda row: row // 5 + 0.5, dishes, None),
+        (lambda row: row // 5, dishes, True),
+    ],
+    ids=["tidy", "empty cells", "a wrong label", "a rare class", "responses", "whole responses"],
+)
+def test_a_split_asks_about_a_column_that_may_be_specimens(table, label, dish, regression):
+    images = table(study(label, dish), regression=regression)
+    assert images.check().possible_groups == ["Dish"]
     with pytest.raises(DataError, match="'Dish' may name specimens"):
-        table(text)[:30].folds(2)
-    assert len(set(table(text, groups="dish").groups)) == 8
-    assert len(table(text, groups=False).folds(2)) == 2
+        images[:30].folds(2)
+    assert len(table(study(label, dish), groups=False, regression=regression).folds(2)) == 2
+
+
+def test_so_does_a_table_whose_own_parts_divide_them(table):
+    divided = study(halves, lambda row: f"{dishes(row)},{'train' if row % 5 else 'test'}").replace(
+        "Dish", "Dish,set"
+    )
+    with pytest.raises(DataError, match="'Dish' may name specimens"):
+        table(divided)
+    assert len(table(divided, groups=False).parts["test"]) == 8
+    whole = study(halves, lambda row: f"{dishes(row)},{'train' if row % 20 > 4 else 'test'}")
+    assert len(table(whole.replace("Dish", "Dish,set")).parts["test"]) == 10
 
 
 @pytest.mark.parametrize(
@@ -170,4 +200,4 @@ def test_a_split_asks_about_a_column_that_may_be_specimens(table, label):
     ids=["class number", "serial number", "empty", "mixed labels", "kind of defect"],
 )
 def test_other_columns_do_not_stop_a_split(table, extra):
-    assert len(table(study(lambda row: "ab"[row // 20], extra)).folds(2)) == 2
+    assert len(table(study(halves, extra)).folds(2)) == 2

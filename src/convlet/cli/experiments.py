@@ -117,7 +117,7 @@ def cross_validate(
     input_size
         HEIGHT WIDTH CHANNELS, for a built-in network.
     """
-    reports = _reports(report, len(set(network or [""])))
+    check_report(report)
     given, images = given_flags(flags), open_data(data, reading)
     if "train" in images.parts:
         say("Using the train part alone.")
@@ -134,16 +134,10 @@ def cross_validate(
             starts[name], options[name] = source.layers, source.options.replace(**given)
     study = cl.cross_validate(images, starts, options, folds, seed=given.get("seed", 0))
     print_results(study, json, csv)
-    for path, (name, evaluation) in zip(reports, study.items(), strict=False):
-        save_report(evaluation, path, f"{name} on {data.resolve().name}")
-
-
-def _reports(path: Path | None, networks: int) -> list[Path]:
-    """One for each network, numbered if there are several."""
-    check_report(path)
-    if path is None or networks == 1:
-        return [path] if path else []
-    return [path.with_stem(f"{path.stem}-{number + 1}") for number in range(networks)]
+    for number, (name, evaluation) in enumerate(study.items(), 1):
+        if report:
+            path = report.with_stem(f"{report.stem}-{number}") if len(study) > 1 else report
+            save_report(evaluation, path, f"{name} on {data.resolve().name}")
 
 
 def compare(

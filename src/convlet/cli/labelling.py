@@ -17,6 +17,7 @@ from convlet.analysis.tables import aligned
 from convlet.cli.output import Csv, Json, print_csv, print_json
 from convlet.cli.reading import Reading, ReadingFlags, open_data
 from convlet.cli.results import ModelPath, Threads
+from convlet.cli.spelling import with_flags
 from convlet.training.progress import paced, say
 from convlet.wording import counted
 
@@ -80,7 +81,7 @@ def _results(net: cl.Network, images: cl.ImageDatastore, statuses: Counter[str])
             statuses[row.status] += 1
             named = row if row.path else row._replace(path=f"image {position}")
             if row.status == "unreadable":
-                say(f"convlet: Cannot use {named.path}: {row.reason}")
+                say(f"convlet: Cannot use {named.path}: {with_flags(str(row.reason))}")
             yield named
         sys.stdout.flush()
 

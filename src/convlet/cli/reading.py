@@ -9,6 +9,8 @@ from cyclopts import Parameter
 from convlet.data import ImageDatastore, as_datastore
 from convlet.errors import OptionError
 
+TASK_IS_SETTLED = "The network's last layer decides whether it is a regression. Leave that flag out."
+
 
 def _flag(help: str) -> Parameter:
     return Parameter(help=help, group="Reading the data")
@@ -24,6 +26,9 @@ class Reading:
         str | None, _flag('The page of each TIFF, from 0. "all", or 0,2, stacks pages as channels.')
     ] = None
     channels: Annotated[str | None, _flag("The channels to keep, from 0, such as 0,2.")] = None
+    regression: Annotated[
+        bool | None, _flag("Whether labels that are numbers are responses, or else the names of classes.")
+    ] = None
 
 
 ReadingFlags = Annotated[Reading | None, Parameter(name="*")]
@@ -33,6 +38,10 @@ def open_data(
     data: Path | list[Path], reading: Reading | None, regression: bool | None = None
 ) -> ImageDatastore:
     given: dict[str, Any] = {name: it for name, it in vars(reading or Reading()).items() if it is not None}
+    asked = given.pop("regression", regression)
+    if regression not in (None, asked):
+        raise OptionError(TASK_IS_SETTLED)
+    regression = asked
     if not given:
         return as_datastore(data, regression=regression)
     picked: dict[str, Any] = {name: _positions(name, given.pop(name, None)) for name in ("pages", "channels")}

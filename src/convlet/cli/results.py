@@ -52,7 +52,7 @@ def check_report(path: Path | None) -> None:
 
 def save_report(evaluation: Evaluation | RegressionEvaluation, path: Path, title: str) -> None:
     evaluation.report(path, title=title)
-    say(f"Saved the report as {path}.")
+    say(printable(f"Saved the report of {title} as {path}."))
 
 
 def held_out_part(data: Path, reading: ReadingFlags, net: cl.Network, *choices: str) -> cl.ImageDatastore:

@@ -13,7 +13,7 @@ from convlet.analysis.evaluation import class_numbers
 from convlet.cli import matlab, sources
 from convlet.cli.flags import Flags, given_flags
 from convlet.cli.output import Json, print_json
-from convlet.cli.reading import Reading, ReadingFlags, open_data
+from convlet.cli.reading import TASK_IS_SETTLED, Reading, ReadingFlags, open_data
 from convlet.data import as_datastore
 from convlet.data.matlab import is_mat
 from convlet.engines.team import leads
@@ -59,7 +59,6 @@ def train(
     ] = None,
     input_size: sources.Size | None = None,
     freeze: str | None = None,
-    regression: bool | None = None,
     settings: matlab.Settings = None,
     json: Json = False,
     reading: ReadingFlags = None,
@@ -78,12 +77,10 @@ def train(
         HEIGHT WIDTH CHANNELS, for a network that has no size of its own.
     freeze
         What to hold fixed in a saved model: "all" but its last dense layer, "none", or up to a named layer.
-    regression
-        Whether labels that are numbers are responses to predict, or else the names of classes.
     """
     check_writable(output)
     given, choice = given_flags(flags), None
-    images = open_data(data, reading, regression)
+    images, regression = open_data(data, reading), reading.regression if reading else None
     if reading and (reading.pages or reading.channels) and "validation_data" in given:
         alike = Reading(pages=reading.pages, channels=reading.channels)
         given["validation_data"] = open_data(Path(given["validation_data"]), alike, regression)
@@ -164,9 +161,7 @@ def _is_regression(layers: list[cl.Layer] | cl.Network) -> bool:
 
 def _check_task(layers: list[cl.Layer] | cl.Network, regression: bool | None) -> None:
     if regression not in (None, _is_regression(layers)):
-        raise cl.OptionError(
-            "The network's last layer decides whether it is a regression. Leave that flag out."
-        )
+        raise cl.OptionError(TASK_IS_SETTLED)
 
 
 def _status(net: cl.Network) -> int:

@@ -1,7 +1,7 @@
 """What is in a collection of images, and what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class DataCheck:
     duplicates: list[list[str]]  # sets of images with the same pixels
     conflicts: list[list[str]]  # the sets whose labels differ
     leaks: list[list[str]]  # the sets that lie in more than one of the train, val and test folders
+    possible_groups: Sequence[str]  # a table's columns that look like specimens, but were not named as groups
 
     @property
     def ok(self) -> bool:
@@ -42,7 +43,8 @@ class DataCheck:
     def figures(self) -> dict[str, Any]:
         """The findings as plain values, ready for JSON."""
         listed = {
-            name: getattr(self, name) for name in ("depths", "unreadable", "duplicates", "conflicts", "leaks")
+            name: getattr(self, name)
+            for name in ("depths", "unreadable", "duplicates", "conflicts", "leaks", "possible_groups")
         }
         return {
             "ok": self.ok,
@@ -67,6 +69,8 @@ class DataCheck:
                     f"{title}: {some((f'{key} ({count:,})' for key, count in tally.items()), _SHOWN)}"
                 )
         lines += imbalance(self.class_counts)
+        if self.possible_groups:
+            lines.append(f"Not named as groups, though they may be: {some(self.possible_groups)}")
         findings = {
             "Unreadable": [printable(f"{name}: {reason}") for name, reason in self.unreadable.items()],
             "Duplicates, which a split keeps together": list(map(some, self.duplicates)),
@@ -101,6 +105,7 @@ def inspect(
     groups: Labels | None,
     parts: Labels | None,
     class_counts: dict[Any, int],
+    possible_groups: Sequence[str],
 ) -> DataCheck:
     def describe(row: int) -> tuple[tuple[int, ...], str, int]:
         picture = source.picture(row)
@@ -139,6 +144,7 @@ def inspect(
         duplicates=list(map(named, sets)),
         conflicts=differing(labels),
         leaks=differing(parts),
+        possible_groups=list(possible_groups),
     )
 
 

@@ -18,12 +18,12 @@ from convlet.data.listing import IMAGE_EXTENSIONS, Extensions, class_name, list_
 from convlet.data.matlab import MatImages, is_mat, read_images
 from convlet.data.pixels import FLOAT32, Picture, fractions, opaque, standard_type
 from convlet.data.sources import Arrays, Files, Rows, Source
-from convlet.data.table import read_table
+from convlet.data.table import question_about, read_table
 from convlet.data.unreadable import unreadable_error
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
 from convlet.layers.initializers import Floats
-from convlet.wording import counted, listed, printable, some
+from convlet.wording import counted, printable, some
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -312,7 +312,9 @@ class ImageDatastore(Settings):
     def check(self) -> DataCheck:
         """Decode every image, and report classes, sizes, depths, unreadable files and duplicates."""
         counts = {} if self.classes is None else self.count_each_label()
-        return inspect(self.source, self.rows, self.labels, self.groups, self._parts, counts)
+        return inspect(
+            self.source, self.rows, self.labels, self.groups, self._parts, counts, self._possible_groups
+        )
 
     def split_each_label(
         self, *parts: float, seed: int = 0, randomize: bool = True
@@ -357,11 +359,7 @@ class ImageDatastore(Settings):
 
     def _bundles(self) -> Rows:
         if self._possible_groups and self.groups is None:
-            raise DataError(
-                f"The table's {listed(self._possible_groups)} may name specimens, whose images a split must "
-                "keep together: each value has one label. Name that column with groups=, or if the images "
-                "are independent, give groups=False."
-            )
+            raise question_about(self._possible_groups)
         found = zip(self.rows.tolist(), self.source.map(self.source.identity, self.rows), strict=True)
         # An unreadable file is like no other. It is reported when it is loaded.
         identities = np.array([row if isinstance(it, DataError) else it for row, it in found], np.uint64)

@@ -71,9 +71,7 @@ def _check_size(height: int, width: int, channels: int = 1) -> None:
 
 def _chosen_pages(count: int, pages: Pages) -> Sequence[int]:
     if pages is None and count > 1:
-        raise DataError(
-            f'It has {count} pages. Choose one with ImageDatastore(pages=0), or stack them with pages="all".'
-        )
+        raise DataError(f'It has {count} pages. Choose one with pages=0, or stack them with pages="all".')
     if not isinstance(pages, tuple):
         return range(count)
     if max(pages) >= count:

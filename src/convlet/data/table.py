@@ -5,15 +5,15 @@ import io
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from convlet.data.listing import IMAGE_EXTENSIONS, class_name, part_name
 from convlet.errors import DataError
-from convlet.wording import some, unescaped
+from convlet.wording import listed, some, unescaped
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
@@ -25,8 +25,10 @@ _GROUP_HEADINGS = {stem + end for stem in ("group", "specimen", "patient", "subj
 _SOURCE_HEADINGS = {
     stem + end for stem in ("animal", "mouse", "donor", "participant", "sample", "slide") for end in _ENDINGS
 }
-_REMARK_HEADINGS = {"note", "remark", "comment", "id", "index"}
+_NOTE_HEADINGS = {"note", "remark", "comment"}
+_REMARK_HEADINGS = _NOTE_HEADINGS | {"id", "index"}
 _FEWEST_REPEATS = 10  # fewer could agree in their labels by chance
+_MOST_STRAYS = 0.1  # of those that there would be if the column said nothing about the labels
 _MISSING = {"", "#n/a", "n/a", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
@@ -63,7 +65,7 @@ class _Sheet:
     def find(self, name: str) -> int:
         matches = [column for column, heading in enumerate(self.headings) if _key(heading) == _key(name)]
         if len(matches) != 1:
-            raise DataError(f"It must have one column {name!r}, but its columns are {some(self.headings)}.")
+            raise DataError(f"It must have one column {name!r}, but its columns are {listed(self.headings)}.")
         return matches[0]
 
     def guess(self, usual: set[str], option: str, taken: Sequence[int | None] = ()) -> int | None:
@@ -71,7 +73,7 @@ class _Sheet:
             c for c, heading in enumerate(self.headings) if _is_usual(heading, usual) and c not in taken
         ]
         if len(matches) > 1:
-            raise DataError(f"Choose among {some(self.headings[c] for c in matches)} with {option}=.")
+            raise DataError(f"Choose among {listed(self.headings[c] for c in matches)} with {option}=.")
         return matches[0] if matches else None
 
     def values(self, column: int) -> list[str]:
@@ -102,7 +104,9 @@ def read_table(
         columns = [_labels(sheet, column, len(label_columns) > 1 or regression) for column in label_columns]
         found = list(zip(*columns, strict=True))
         in_doubt = found and group_column is None and groups is not False
-        spare = sorted(set(range(len(sheet.headings))) - {*label_columns, part_column}) if in_doubt else []
+        possible = (
+            _possible_groups(sheet, (*label_columns, part_column), found, regression) if in_doubt else {}
+        )
         table = Table(
             files=[name.replace("\\", "/") for name in sheet.values(sheet.file_column)],
             lines=[row.line for row in sheet.rows],
@@ -110,35 +114,73 @@ def read_table(
             # "P01" and "p01" are one specimen, and joining two by mistake leaks nothing.
             groups=None if group_column is None else _one_spelling(sheet.values(group_column)),
             parts=None if part_column is None else list(map(part_name, sheet.values(part_column))),
-            possible_groups=[sheet.headings[c] for c in spare if _lies_within_labels(sheet, c, found)],
+            possible_groups=list(possible),
         )
-        _refuse_divided_groups(table)
+        _refuse_divided_groups(table, possible)
     except DataError as problem:
         raise DataError(f"Cannot use the table {path}. {problem}") from None
     return table
 
 
-def _lies_within_labels(sheet: _Sheet, column: int, labels: list[tuple[Any, ...]]) -> bool:
-    """Whether a column looks like specimens: each value has several images, and all those have one label.
+def _may_be_groups(cells: list[str], labels: Sequence[Any], regression: bool) -> bool:
+    """Whether a column looks like specimens: its values repeat, and all but settle the label.
 
     A network could then learn the specimens in place of the labels, and be tested on ones that it knows.
     """
-    pairs = {(row.cell(column).casefold(), label) for row, label in zip(sheet.rows, labels, strict=True)}
-    repeats = len(labels) - len(pairs)
-    if len({value for value, _ in pairs}) < len(pairs) or repeats < max(_FEWEST_REPEATS, len(labels) / 4):
+    tallies: dict[str, Counter[Any]] = defaultdict(Counter)
+    for cell, label in zip(cells, labels, strict=True):
+        if cell.lower() not in _MISSING:
+            tallies[cell.casefold()][label] += 1
+    repeated = [tally for tally in tallies.values() if tally.total() > 1]
+    if sum(tally.total() - 1 for tally in repeated) < max(_FEWEST_REPEATS, len(cells) / 4):
         return False
-    # With one value for some class, it is another name for the classes, or lists the kinds of a defect.
-    return isinstance(labels[0][0], float) or min(Counter(label for _, label in pairs).values()) > 1
+    overall = Counter(label for tally in repeated for label in tally.elements())
+    if sum(map(_strays, repeated)) >= _MOST_STRAYS * _strays(overall):
+        return False
+    # A specimen may have a response of its own. But a column that divides fewer than two classes is
+    # another name for them, or lists the kinds of a defect.
+    values_of_each = Counter(tally.most_common(1)[0][0] for tally in repeated)
+    return regression or sum(count > 1 for count in values_of_each.values()) > 1
 
 
-def _refuse_divided_groups(table: Table) -> None:
-    if table.groups is not None and table.parts is not None:
-        homes = Counter(group for group, _ in dict.fromkeys(zip(table.groups, table.parts, strict=True)))
-        if divided := [group for group, count in homes.items() if count > 1]:
-            raise DataError(
-                f"These groups lie in more than one part, which would flatter a test: {some(divided)}. "
-                "Put each in one part, or remove the column of parts and let Convlet split."
-            )
+def _strays(tally: Counter[Any]) -> int:
+    """The images that do not have the commonest label."""
+    return tally.total() - max(tally.values())
+
+
+def _possible_groups(
+    sheet: _Sheet, taken: Sequence[int | None], labels: list[tuple[Any, ...]], regression: bool | None
+) -> dict[str, list[str]]:
+    regression = regression or isinstance(labels[0][0], float)
+    spare = {
+        heading: [row.cell(column) for row in sheet.rows]
+        for column, heading in enumerate(sheet.headings)
+        if column not in taken and not _is_usual(heading, _NOTE_HEADINGS)
+    }
+    return {heading: cells for heading, cells in spare.items() if _may_be_groups(cells, labels, regression)}
+
+
+def question_about(headings: Iterable[str]) -> DataError:
+    return DataError(
+        f"The column {listed(headings)} may name specimens, whose images a split must keep together, since "
+        "its values go with the labels. If so, name it with groups=. If the images are independent, and it "
+        "only describes them, give groups=False."
+    )
+
+
+def _divided(groups: list[str], parts: list[str] | None) -> list[str]:
+    homes = Counter(group for group, _ in dict.fromkeys(zip(groups, parts or (), strict=False)))
+    return [group for group, count in homes.items() if count > 1 and group.lower() not in _MISSING]
+
+
+def _refuse_divided_groups(table: Table, possible: dict[str, list[str]]) -> None:
+    if divided := _divided(table.groups or [], table.parts):
+        raise DataError(
+            f"These groups lie in more than one part, which would flatter a test: {some(divided)}. "
+            "Put each in one part, or remove the column of parts and let Convlet split."
+        )
+    if headings := [heading for heading, cells in possible.items() if _divided(cells, table.parts)]:
+        raise question_about(headings)
 
 
 def decoded(data: bytes) -> str | None:
@@ -253,7 +295,7 @@ def _label_columns(
         if heading and column not in taken and not _is_usual(heading, _GROUP_HEADINGS | _REMARK_HEADINGS)
     ]
     if len(others) > 1:
-        choices = some(sheet.headings[column] for column in others)
+        choices = listed(sheet.headings[column] for column in others)
         raise DataError(f'Which of {choices} holds the labels? Head it "label", or name it with labels=.')
     return others
 

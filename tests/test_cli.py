@@ -219,5 +219,14 @@ def test_channels_are_chosen_for_training_and_classifying(run, tmp_path):
     images, labels = bars(60, classes=("a", "b", "c"))
     write_folders(tmp_path, np.concatenate([images[::-1], images, images[::-1]], -1), labels)
     assert run(f"train {tmp_path} --channels 1 --network net.py -o new.safetensors --max-epochs 6")[0] == 0
-    rows = json.loads(run(f"classify new.safetensors {tmp_path} --channels 1 --json")[1])
-    assert [row["label"] for row in rows] == sorted(labels)
+    for flags in ("--channels 1", ""):
+        rows = json.loads(run(f"classify new.safetensors {tmp_path} {flags} --json")[1])
+        assert [row["label"] for row in rows] == sorted(labels)
+
+
+def test_errors_leave_the_users_own_words_alone(run, home):
+    (home / "odd.csv").write_text("file,max_epochs,run_dir\nimages/良品/002.png,1,2\n", "utf-8")
+    assert "Which of 'max_epochs', 'run_dir' holds the labels? " in run("check odd.csv")[2]
+    assert "name it with --labels." in run("check odd.csv")[2]
+    assert run("check odd.csv --labels run_dir --no-regression")[0] == 0
+    assert "last layer decides" in run("evaluate model.safetensors images --regression")[2]

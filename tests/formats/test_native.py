@@ -139,7 +139,7 @@ def test_any_crafted_arrays_load_or_are_refused(saved, data, shape, suffix):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "version 2, which is newer"),
+        ({"format_version": 99}, "version 99, which is newer"),
         ({"layers": [{"type": "exec"}]}, "unknown type 'exec'"),
         ({"classes": ["a", "b"]}, "do not fit"),
         ({"classes": ["a", 1, None]}, "not labels"),

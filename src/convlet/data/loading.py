@@ -197,7 +197,7 @@ def _cache_key(source: Source, rows: Rows, layer: ImageInput) -> str | None:
     """None where the result could change unseen, as it can with the user's own reader."""
     if not isinstance(source, Files) or source.read_fcn is not None:
         return None
-    recipe = _PREPARATION_VERSION, layer.input_size, layer.crop, source.channels, source.pages
+    recipe = _PREPARATION_VERSION, layer.input_size, layer.crop, layer.channels, source.channels, source.pages
     key = hashlib.sha256(ascii(recipe).encode())
     for row in rows.tolist():
         key.update(ascii((source.paths[row], source.stamp(row))).encode())

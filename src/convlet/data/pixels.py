@@ -92,9 +92,18 @@ def opaque(picture: Picture) -> Pixels:
     return 1 - fractions(opacity) * (1 - fractions(colours))
 
 
+def with_channels(picture: Picture, channels: tuple[int, ...]) -> Picture:
+    count = picture.pixels.shape[2]
+    if max(channels) >= count:
+        raise DataError(f"It has no channel {max(channels)}: they count from 0, and it has {count}.")
+    return Picture(picture.pixels[:, :, channels], picture.integer)
+
+
 def prepare(picture: Picture, layer: ImageInput) -> Pixels:
-    """Crop, convert colours and resize. Integer pixels stay integers unless a step needs fractions."""
+    """Pick channels, crop, convert colours and resize. Integers stay so unless a step needs fractions."""
     height, width, channels = layer.input_size
+    if layer.channels is not None and picture.pixels.shape[2] > len(layer.channels):
+        picture = with_channels(picture, layer.channels)
     pixels = picture.pixels
     if picture.alpha and pixels.shape[2] != channels:
         pixels = opaque(picture)

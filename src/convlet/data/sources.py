@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from convlet.data.archives import Member
 from convlet.data.decoding import Pages, decode, from_pillow, without_metadata
-from convlet.data.pixels import Picture, Pixels, digest, opaque
+from convlet.data.pixels import Picture, Pixels, digest, opaque, with_channels
 from convlet.errors import DataError
 from convlet.resources import usable_cores
 
@@ -149,12 +149,7 @@ class Files(Source):
         if (kept := self._kept.get(row)) and kept[0] == stamp:
             return kept[1]
         picture = self._call_reader(row) if self.read_fcn else decode(self._bytes(row, stamp), self.pages)
-        if self.channels is None:
-            return picture
-        count = picture.pixels.shape[2]
-        if max(self.channels) >= count:
-            raise DataError(f"It has no channel {max(self.channels)}: they count from 0, and it has {count}.")
-        return Picture(picture.pixels[:, :, self.channels], picture.integer)
+        return picture if self.channels is None else with_channels(picture, self.channels)
 
     def identity(self, row: int) -> int:
         stamp = self.stamp(row)

@@ -23,7 +23,7 @@ from convlet.history import History
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "convlet"
 _TYPES = {name: getattr(layers, name) for name in layers.__all__ if name not in ("Layer", "Residual")}
 

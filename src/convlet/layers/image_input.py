@@ -28,6 +28,7 @@ class ImageInput(Layer):
     Pixels arrive as fractions of full scale, are multiplied by `pixel_scale`, then normalized.
     Training measures the statistics that are not given, for each `normalization_dimension`.
     `crop` is (top, left, height, width), cut from each picture before it is resized.
+    `channels` are taken from a picture that has more than those. Training sets them to its datastore's.
     """
 
     input_size: tuple[int, ...]
@@ -36,6 +37,7 @@ class ImageInput(Layer):
     normalization_dimension: str = "auto"
     pixel_scale: float = 1.0
     crop: tuple[int, ...] | None = None
+    channels: tuple[int, ...] | None = None
     mean: Any = field(default=None, compare=False)
     standard_deviation: Any = field(default=None, compare=False)
     min: Any = field(default=None, compare=False)
@@ -53,6 +55,8 @@ class ImageInput(Layer):
             self._check_sizes("crop", (4,), "(top, left, height, width)", least=0)
             if 0 in self.crop[2:]:
                 raise self._refusal("crop", "(top, left, height, width) with a height and width above 0")
+        if self.channels is not None:
+            self._check_channels()
         given = [role for role in _NEUTRAL if getattr(self, role) is not None]
         for role in given:
             self._check_statistic(role)
@@ -61,6 +65,13 @@ class ImageInput(Layer):
                 self._set(role, np.broadcast_to(getattr(self, role).reshape(()), self.statistics_shape))
         if given == ["min", "max"] and self.min.shape == self.max.shape and (self.min > self.max).any():
             raise LayerError("ImageInput: min is above max, which would invert the images. Swap them.")
+
+    def _check_channels(self) -> None:
+        wanted = self.shape.channels
+        lengths = (1, 3) if wanted in (1, 3) else (wanted,)  # grey and colour are converted
+        self._check_sizes("channels", lengths, "one for each of the input's, counting from 0", least=0)
+        if isinstance(self.channels, int):
+            self._set("channels", (self.channels,))
 
     def _check_statistic(self, role: str) -> None:
         if role not in self.statistics:

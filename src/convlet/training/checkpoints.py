@@ -128,7 +128,7 @@ class RunFolder:
             raise ModelFileError(
                 f"{self.path / CHECKPOINT} is a model, not a checkpoint. Choose another run_dir."
             )
-        earlier, now = contents.run, self._identity
+        earlier, now = {**contents.run, **_layers_of(contents.model)}, self._identity
         changes = [
             f"{name} (it was {earlier.get(name)!r})" if name in OPTIONS else name
             for name in now
@@ -159,13 +159,18 @@ class RunFolder:
             "augmenter": options.augmenter and repr(options.augmenter),
             "output_network or objective_metric_name": options.keeps_best and options.objective,
             "the run's length, which shapes its schedule": job.schedule.iterations if stretches else None,
-            "the layers": native.describe_layers(job.model.graph),
+            **_layers_of(job.model),
             "the first weights": _digest(job.model.weights[key] for key in job.first_weights),
             "the classes": None if job.model.classes is None else list(map(str, job.model.classes)),
             "the training images or labels": _digest(job.pictured[0]),
             "the validation images or labels": job.pictured[1] and _digest(job.pictured[1]),
         }
         return dict(json.loads(json.dumps(identity)))  # as it reads back: tuples become lists
+
+
+def _layers_of(model: Model) -> dict[str, Any]:
+    """In today's terms, though an earlier format may have had fewer settings."""
+    return {"the layers": json.loads(json.dumps(native.describe_layers(model.graph)))}
 
 
 def _shapes(arrays: Mapping[str, Floats]) -> dict[str, tuple[int, ...]]:

@@ -17,6 +17,7 @@ from convlet.data import (
     input_statistics,
     stream_samples,
 )
+from convlet.data.sources import Files
 from convlet.engines import describe_hardware, open_engine
 from convlet.engines.devices import choose_device
 from convlet.engines.interface import Engine, Images, Recipe, Targets
@@ -78,7 +79,7 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
     datastore = as_datastore(data, outline.input, regression=regression)
     notes = check_for_training(datastore, regression=regression)
     schedule = Schedule(options, len(datastore))
-    model = _first_model(start, datastore, outline, options.seed)
+    model = _with_channels_of(datastore, _first_model(start, datastore, outline, options.seed))
     device, team = _device(options), join_team()
     _check_batch_size(model.graph, schedule.batch_size, team)
     targets = training_targets(datastore, model)
@@ -119,6 +120,15 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
         validation = validation and Examples(extract(validation.images), validation.targets)
     running = learner.graph, engine.result(), describe_hardware(options.threads, device)
     return Job(model, options, recipe, schedule, training, validation, pictured, *running)
+
+
+def _with_channels_of(datastore: ImageDatastore, model: Model) -> Model:
+    """So that whoever uses the model need not know which channels of the files it learned from."""
+    channels = datastore.source.channels if isinstance(datastore.source, Files) else None
+    if channels is None:
+        return model
+    graph = Graph.build([replace(model.graph.input, channels=channels), *model.graph.layers[1:]])
+    return replace(model, graph=graph)
 
 
 def _device(options: TrainingOptions) -> str | None:

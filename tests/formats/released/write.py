@@ -22,7 +22,9 @@ BODY = [
     cl.FullyConnected(),
 ]
 BRANCHED = [
-    cl.ImageInput((7, 6, 1), crop=(1, 1, 7, 6), normalization="rescale-symmetric", pixel_scale=255),
+    cl.ImageInput(
+        (7, 6, 1), crop=(1, 1, 7, 6), channels=1, normalization="rescale-symmetric", pixel_scale=255
+    ),
     cl.Convolution2d(3, 4, padding="same", weights_initializer=cl.TruncatedNormal(0.3)),
     cl.BatchNormalization(epsilon=1e-3),
     cl.LeakyReLU(0.2, name="stem"),

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 IMAGES = "images"
 PREPARED = "prepared"  # N x C x H x W at the input size, times pixel_scale, not yet normalized
 SCORES = "scores"
-_INPUT_SETTINGS = ("input_size", "pixel_scale", "crop", "name")
+_INPUT_SETTINGS = ("input_size", "pixel_scale", "crop", "channels", "name")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,10 @@ def read_notes(metadata: dict[str, str]) -> Notes | None:
         notes = json.loads(metadata["convlet"])
         if notes["format_version"] > FORMAT_VERSION:
             raise UnsupportedError("a newer Convlet wrote it")
-        layer = ImageInput(**{key: notes["input"][key] for key in _INPUT_SETTINGS}, normalization="none")
+        layer = ImageInput(
+            **{key: it for key, it in dict(notes["input"]).items() if key in _INPUT_SETTINGS},
+            normalization="none",
+        )
         classes = np.array(json.loads(metadata["classes"])) if "classes" in metadata else None
         brightest = None if notes["brightest"] is None else float(notes["brightest"])
         if (

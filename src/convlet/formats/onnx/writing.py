@@ -20,6 +20,7 @@ from convlet.files import replacing
 from convlet.formats.onnx.emitting import OPSET, Emitter, emit_network, emit_preparation
 from convlet.formats.onnx.metadata import IMAGES, SCORES, describe
 from convlet.formats.onnx.verdicts import LABEL, STATUS, as_stored, emit_verdicts
+from convlet.layers import ImageInput
 from convlet.layers.initializers import Floats
 from convlet.model import Model
 
@@ -84,7 +85,8 @@ def _build(model: Model, kind: np.dtype[Any], any_size: bool) -> onnx.ModelProto
 
     sizes: list[int | str] = [*layer.input_size]
     if any_size:
-        sizes = ["height", "width", "channels" if sizes[2] in (1, 3) else sizes[2]]
+        first, other = _channel_counts(layer)
+        sizes = ["height", "width", first if first == other else "channels"]
     images = helper.make_tensor_value_info(
         IMAGES,
         helper.np_dtype_to_tensor_dtype(kind),
@@ -108,6 +110,13 @@ def _build(model: Model, kind: np.dtype[Any], any_size: bool) -> onnx.ModelProto
     )
     helper.set_model_props(file, describe(model))
     return file
+
+
+def _channel_counts(layer: ImageInput) -> tuple[int, int]:
+    """Those that a file of any size takes. Turning colour to grey must not stand in for picking channels."""
+    if layer.channels is not None:
+        return len(layer.channels), len(layer.channels)
+    return layer.shape.channels, {1: 3, 3: 1}.get(layer.shape.channels, layer.shape.channels)
 
 
 def _disagreement(model: Model, file: Path, kind: np.dtype[Any], any_size: bool) -> str | None:
@@ -169,7 +178,7 @@ def _probes(model: Model, kind: np.dtype[Any], any_size: bool) -> list[Pixels]:
     shapes = [(3, height, width, channels)]
     if any_size:
         top, left, height, width = layer.crop or (0, 0, height, width)
-        other = {1: 3, 3: 1}.get(channels, channels)
+        channels, other = _channel_counts(layer)
         shapes = [
             (2, top + height, left + width, channels),
             (1, top + height * 3 // 2 + 1, left + width + 3, other),

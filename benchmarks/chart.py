@@ -52,7 +52,7 @@ def main(races_path, chart_path):
     figure = Figure((7.5, 0.3 * len(bars) + 0.8), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(names, ratios, color=[COLOURS[job] for job in jobs]), fmt="{:.1f}x", padding=3)
-    axes.axvline(1, color="black", linewidth=1)
+    axes.axvline(1, color="black", linewidth=1, alpha=0.3)
     axes.set(xlabel="Convlet's speed, where the fastest peer's is 1", ylim=(len(bars) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(chart_path, dpi=110)

@@ -53,10 +53,8 @@ def read_notes(metadata: dict[str, str]) -> Notes | None:
         notes = json.loads(metadata["convlet"])
         if notes["format_version"] > FORMAT_VERSION:
             raise UnsupportedError("a newer Convlet wrote it")
-        layer = ImageInput(
-            **{key: it for key, it in dict(notes["input"]).items() if key in _INPUT_SETTINGS},
-            normalization="none",
-        )
+        settings: dict[str, Any] = {"channels": None, **notes["input"]}  # the one that a file may lack
+        layer = ImageInput(**{key: settings[key] for key in _INPUT_SETTINGS}, normalization="none")
         classes = np.array(json.loads(metadata["classes"])) if "classes" in metadata else None
         brightest = None if notes["brightest"] is None else float(notes["brightest"])
         if (

@@ -54,7 +54,8 @@ class Source(ABC):
 
         Threads join in once tasks prove slow, and run at most `ahead` rows in front of the caller.
         """
-        threads = (threads or min(usable_cores(), _MOST_THREADS)) if self.thread_safe else 1
+        may_share = self.thread_safe and len(rows) > 1  # counting cores takes as long as reading a small file
+        threads = (threads or min(usable_cores(), _MOST_THREADS)) if may_share else 1
         remaining, slow = iter(rows.tolist()), 0
         for row in remaining:
             start = time.perf_counter()

@@ -43,6 +43,10 @@ class Node:
         return {f"{self.name}.{parameter.role}": parameter for parameter in owned}
 
     @property
+    def learns(self) -> bool:
+        return any(parameter.learn_rate_factor for parameter in self.parameters.values())
+
+    @property
     def measures_statistics(self) -> bool:
         """Whether training normalizes by each batch here, and must measure the statistics for prediction."""
         return isinstance(self.layer, BatchNormalization) and not self.layer.keep_statistics

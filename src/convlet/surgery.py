@@ -96,11 +96,7 @@ def weights_for(graph: Graph, weights: Mapping[str, Floats]) -> dict[str, Floats
 
 
 def _changes_in_training(node: Node) -> bool:
-    return isinstance(node.layer, Dropout) or node.measures_statistics or _learns(node)
-
-
-def _learns(node: Node) -> bool:
-    return any(parameter.learn_rate_factor for parameter in node.parameters.values())
+    return isinstance(node.layer, Dropout) or node.measures_statistics or node.learns
 
 
 def _last_features(graph: Graph) -> tuple[str, Node | None]:
@@ -127,7 +123,7 @@ def _frozen(body: Graph, freeze: Freeze) -> list[Layer]:
 
 def _thawed(node: Node) -> Layer:
     """Batch norm goes on keeping its statistics, as an imported one may have no true ones to measure."""
-    if _learns(node):
+    if node.learns:
         return node.layer
     ones: dict[str, Any] = {key: 1 for key in vars(node.layer) if key.endswith("_learn_rate_factor")}
     return replace(node.layer, **ones)

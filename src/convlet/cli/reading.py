@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from convlet.data import ImageDatastore, as_datastore
+from convlet.data.conversion import is_table
 from convlet.errors import OptionError
 
 TASK_IS_SETTLED = "The network's last layer decides whether it is a regression. Leave that flag out."
@@ -46,7 +47,7 @@ def open_data(
         return as_datastore(data, regression=regression)
     picked: dict[str, Any] = {name: _positions(name, given.pop(name, None)) for name in ("pages", "channels")}
     first, *others = data if isinstance(data, list) else [data]
-    if first.suffix.lower() in (".csv", ".tsv") and not others:
+    if is_table(first) and not others:
         if given.get("groups", "").lower() == "none":
             given["groups"] = False
         return ImageDatastore.from_table(first, regression=regression, **picked, **given)

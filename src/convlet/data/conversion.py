@@ -41,17 +41,17 @@ def _two_pictures(first: object, second: object) -> bool:
     return is_pillow(second) or all(isinstance(item, str | os.PathLike) for item in (first, second))
 
 
-def _is_table(location: object) -> bool:
+def is_table(location: object) -> bool:
     return isinstance(location, str | os.PathLike) and str(location).lower().endswith((".csv", ".tsv"))
 
 
 def _from_other(data: Any, labels: Any, layer: ImageInput | None, regression: bool | None) -> ImageDatastore:
-    if isinstance(data, list) and len(data) == 1 and (is_mat(data[0]) or _is_table(data[0])):
+    if isinstance(data, list) and len(data) == 1 and (is_mat(data[0]) or is_table(data[0])):
         data = data[0]
     if is_mat(data) and labels is None:
         return ImageDatastore.from_mat(data, regression=regression)
     if isinstance(data, str | os.PathLike):
-        if labels is None and _is_table(data):
+        if labels is None and is_table(data):
             return ImageDatastore.from_table(data, regression=regression)
         return ImageDatastore(data, labels)
     if is_pillow(data):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from convlet.checks import Settings, checked_path, is_whole
+from convlet.checks import Settings, checked_path, checked_whole, is_whole
 from convlet.data import splitting
 from convlet.data.arrays import as_array
 from convlet.data.checking import DataCheck, imbalance, inspect
@@ -325,7 +325,9 @@ class ImageDatastore(Settings):
         """
         classes = self._class_numbers()
         quotas = splitting.split_quotas(np.bincount(classes), parts)
-        dealt = splitting.deal(classes, self._bundles(), quotas, _seed(seed) if randomize else None)
+        dealt = splitting.deal(
+            classes, self._bundles(), quotas, checked_whole("seed", seed, 0) if randomize else None
+        )
         self._name_small_classes(classes, dealt, quotas.shape[1] if max(parts) < 1 else len(parts))
         return tuple(self._without_parts(dealt == part) for part in range(quotas.shape[1]))
 
@@ -336,15 +338,13 @@ class ImageDatastore(Settings):
 
     def fold_numbers(self, k: int = 5, seed: int = 0) -> Rows:
         """For each image, the one of `folds(k, seed)` that holds it out."""
-        if not is_whole(k, 2):
-            raise OptionError(f"The number of folds must be a whole number, 2 or more, but is {k!r}.")
+        k = checked_whole("The number of folds", k, 2)
         classes, bundles = self._class_numbers(), self._bundles()
         if k <= (available := len(set(bundles.tolist()))):
-            dealt = splitting.deal(
-                classes, bundles, splitting.fold_quotas(np.bincount(classes), int(k)), _seed(seed)
-            )
-            if np.bincount(dealt, minlength=int(k)).all():
-                self._name_small_classes(classes, dealt, int(k))
+            quotas = splitting.fold_quotas(np.bincount(classes), k)
+            dealt = splitting.deal(classes, bundles, quotas, checked_whole("seed", seed, 0))
+            if np.bincount(dealt, minlength=k).all():
+                self._name_small_classes(classes, dealt, k)
                 return dealt
         raise DataError(f"{available} separate images or groups cannot fill {k} folds. Use fewer folds.")
 
@@ -422,9 +422,3 @@ def _positions(given: Any, option: str) -> tuple[int, ...] | None:
     if not positions or not all(is_whole(position, 0) for position in positions):
         raise OptionError(f"{option} must be one or more whole numbers, counting from 0, but is {given!r}.")
     return tuple(map(int, positions))
-
-
-def _seed(seed: Any) -> int:
-    if not is_whole(seed, 0):
-        raise OptionError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
-    return int(seed)

@@ -32,6 +32,8 @@ _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Source(ABC):
+    channels: tuple[int, ...] | None = None  # those that it takes from each picture, if not all
+
     @abstractmethod
     def picture(self, row: int) -> Picture:
         """Raises a DataError whose message is a reason, without the image's name."""

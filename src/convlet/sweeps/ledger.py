@@ -76,7 +76,7 @@ def _pieces(value: Any) -> Iterator[bytes]:
     match value:
         case ImageDatastore():  # by its pixels, as neither a path nor a read_fcn says what they are
             pictures = list(value.source.map(value.source.identity, value.rows))
-            channels = getattr(value.source, "channels", None)  # a JPEG is known by its bytes, undecoded
+            channels = value.source.channels  # a JPEG is known by its bytes, undecoded
             yield from _pieces((repr(pictures), channels, value.require_labels().tolist()))
         case Network():
             yield from _pieces((value.layers, value.weights, value.classes))

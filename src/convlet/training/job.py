@@ -17,7 +17,6 @@ from convlet.data import (
     input_statistics,
     stream_samples,
 )
-from convlet.data.sources import Files
 from convlet.engines import describe_hardware, open_engine
 from convlet.engines.devices import choose_device
 from convlet.engines.interface import Engine, Images, Recipe, Targets
@@ -124,8 +123,7 @@ def prepare(data: Any, start: Sequence[Layer] | Model, options: TrainingOptions)
 
 def _with_channels_of(datastore: ImageDatastore, model: Model) -> Model:
     """So that whoever uses the model need not know which channels of the files it learned from."""
-    channels = datastore.source.channels if isinstance(datastore.source, Files) else None
-    if channels is None:
+    if (channels := datastore.source.channels) is None:
         return model
     graph = Graph.build([replace(model.graph.input, channels=channels), *model.graph.layers[1:]])
     return replace(model, graph=graph)
@@ -186,7 +184,7 @@ def _check_trainable(graph: Graph, options: TrainingOptions) -> None:
             f"The network ends with {type(graph.output.layer).__name__}, so it has no loss to minimize. "
             "End it with Softmax() to classify, or Regression() to predict numbers."
         )
-    if not any(parameter.learn_rate_factor for parameter in graph.parameters.values()):
+    if not any(node.learns for node in graph.nodes):
         raise LayerError("No layer can learn. Add one with weights, or give one a learn-rate factor above 0.")
     if options.objective not in ("loss", _metric(graph)):
         raise OptionError(

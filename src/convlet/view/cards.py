@@ -79,7 +79,7 @@ def history_card(history: History) -> Card:
             cells.append(
                 format(values.mean(), ".2%" if "accuracy" in name else "#.4g") if len(values) else ""
             )
-        table.append((f"{count_of(end, history.iterations_per_epoch):,}", f"{end:,}", *cells))
+        table.append((f"{count_of(end, epoch):,}", f"{end:,}", *cells))
     return Card(f"History: {'; '.join(history.facts())}", table=table, left=0)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from convlet.analysis.evaluation import Evaluation, RegressionEvaluation
-from convlet.checks import is_whole
+from convlet.checks import checked_whole, is_whole
 from convlet.data import ImageDatastore
 from convlet.errors import DataError, OptionError
 from convlet.layers.geometry import dimensions
@@ -77,11 +77,10 @@ def checked_count(count: Any) -> int:
 
 def chosen_samples(images: ImageDatastore, count: Any, seed: Any) -> list[int]:
     """Random images that take turns among the classes, so that a rare class is seen too."""
-    if not is_whole(seed, 0):
-        raise OptionError(f"seed must be a whole number, 0 or more, but is {seed!r:.60}.")
+    seed = checked_whole("seed", seed, 0)
     if not len(images):
         raise DataError("There are no images to show.")
-    order, count = np.random.default_rng(int(seed)).permutation(len(images)), checked_count(count)
+    order, count = np.random.default_rng(seed).permutation(len(images)), checked_count(count)
     if images.classes is None:
         return sorted(order[:count].tolist())
     classes = np.searchsorted(images.classes, images.require_labels())[order]

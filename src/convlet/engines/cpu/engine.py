@@ -22,7 +22,6 @@ from convlet.engines.cpu.jit.target import host
 from convlet.engines.cpu.planner import plans
 from convlet.engines.cpu.planner.builder import Mode
 from convlet.engines.cpu.planner.memory import lay_out
-from convlet.engines.cpu.planner.normalization import uses_batch_statistics
 from convlet.engines.cpu.planner.program import Program, Workspace
 from convlet.engines.cpu.planner.schedule import schedule
 from convlet.engines.cpu.planner.weights import Weights, contents
@@ -71,9 +70,7 @@ class CpuEngine:
         self._workspace, self._lock = Workspace(), threading.RLock()
         self._loaded = self._changed = 0  # count changes to the frozen weights, and to any
         self._input_shape, self._output_shape = model.graph.input.shape, model.graph.output.shape
-        self._measured = [
-            node for node in model.graph.nodes if uses_batch_statistics(node.layer, Mode.MEASURE)
-        ]
+        self._measured = [node for node in model.graph.nodes if node.measures_statistics]
         self._own_batch = own_batch(model.graph)
         self._is_learning = False
         self._sums: Floats | None = None  # what a team adds up: the gradients, the loss and the accuracy

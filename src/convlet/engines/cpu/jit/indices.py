@@ -154,6 +154,11 @@ def ceiling(value: Int, divisor: Int) -> Int:
     return (value + divisor - 1) // divisor
 
 
+def share(part: Int, parts: Int, total: Int) -> tuple[Int, Int]:
+    """The start and end of one part's even share of `range(total)`."""
+    return least(part * total // parts, total), least((part + 1) * total // parts, total)
+
+
 def loop(first: Int, stop: "Int | None" = None) -> Iterator[Int]:
     """A loop in the generated code: `for i in loop(n)` runs its Python body once. `range` unrolls."""
     start, stop = (0, first) if stop is None else (first, stop)

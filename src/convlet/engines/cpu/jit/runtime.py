@@ -12,7 +12,18 @@ from typing import Any, NamedTuple, TypeVar
 
 from convlet.engines.cpu.jit import machine
 from convlet.engines.cpu.jit.emitter import current
-from convlet.engines.cpu.jit.indices import Condition, Int, ceiling, choose, least, less, loop, when, while_
+from convlet.engines.cpu.jit.indices import (
+    Condition,
+    Int,
+    ceiling,
+    choose,
+    least,
+    less,
+    loop,
+    share,
+    when,
+    while_,
+)
 from convlet.engines.cpu.jit.machine import atomic, atomic_load
 from convlet.engines.cpu.jit.pointers import FRAME, Pointer
 
@@ -127,8 +138,8 @@ def lead() -> None:
 def _lead_stage(team: Pointer, first: Int, tasks: Int) -> None:
     team[Team.SHARES] = shares = least(team[Team.THREADS], tasks)
     for owner in loop(shares):
-        _seat(team, owner)[Seat.NEXT_TASK] = first + owner * tasks // shares
-        _seat(team, owner)[Seat.END_TASK] = first + (owner + 1) * tasks // shares
+        seat, (start, end) = _seat(team, owner), share(owner, shares, tasks)
+        seat[Seat.NEXT_TASK], seat[Seat.END_TASK] = first + start, first + end
     limit = atomic("add", team + Team.LIMIT, tasks) + tasks
     for helper in loop(1, shares):
         _wake(team, helper)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from convlet.engines.cpu.jit.emitter import current
-from convlet.engines.cpu.jit.indices import Int, loop, pieces
+from convlet.engines.cpu.jit.indices import Int, loop, pieces, share
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.jit.vectors import Vector
 from convlet.engines.cpu.kernels.base import Buffer, Kernel, Setting
-from convlet.engines.cpu.kernels.sweeps import share
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor
 from convlet.layers.geometry import Shape
 

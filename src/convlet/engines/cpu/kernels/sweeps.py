@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convlet.engines.cpu.jit.emitter import current
-from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, pieces, when
+from convlet.engines.cpu.jit.indices import Int, ceiling, least, less, loop, pieces, share, when
 from convlet.engines.cpu.jit.runtime import Work
 from convlet.engines.cpu.kernels.base import LINE, Buffer, Kernel, Setting
 from convlet.engines.cpu.kernels.tensor import At, Expression, Tensor, common_period
@@ -15,11 +15,6 @@ from convlet.rounding import count_of
 
 _PATCH_PIXELS = 512  # few enough to add up in float32
 _MOST_UNROLLED_COST = 320
-
-
-def share(part: Int, parts: Int, total: int) -> tuple[Int, Int]:
-    """The start and end of one part's even share of `range(total)`."""
-    return least(part * total // parts, total), least((part + 1) * total // parts, total)
 
 
 class Duty(ABC):

@@ -23,6 +23,11 @@ def _taps(count: int, cost_of_each: int = 1) -> Iterator[Int]:
     return iter(range(count)) if short else loop(count)
 
 
+def _overlaps(slide: Slide) -> bool:
+    """Whether neighbouring windows share values, in taps that are unrolled."""
+    return slide.stride < slide.taps <= MOST_UNROLLED_TAPS
+
+
 def _source_place(slide: Slide, output: Int, tap: Int) -> Int:
     return output * slide.stride + tap * slide.dilation - slide.before
 
@@ -84,7 +89,7 @@ class WindowSum(Windowed):
 
     @property
     def overlaps(self) -> bool:
-        return self.window.across.stride < self.window.across.taps <= MOST_UNROLLED_TAPS
+        return _overlaps(self.window.across)
 
     def value(self, at: At) -> Vector:
         total = Variable(constant(-0.0, at.lanes))
@@ -132,7 +137,7 @@ class Spread(Expression):
 
     @property
     def overlaps(self) -> bool:
-        return self.window.across.stride < self.window.across.taps <= MOST_UNROLLED_TAPS
+        return _overlaps(self.window.across)
 
     @cached_property
     def cost(self) -> int:

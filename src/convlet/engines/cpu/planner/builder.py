@@ -195,6 +195,7 @@ class Builder:
         return self._add_up(TapSums, spread.window.taps, source, spread)
 
     def _add_up(self, kind: type[Sums], terms: int, source: Expression, *details: object) -> Partials:
+        source = self.stored(source) if isinstance(source, Pixels) else source  # no sweep can read those
         channels = self.target.padded(source.shape.channels)
         bands = self.bands(source.shape.size // 16384)
         buffer = Buffer(bands.value * terms * channels, "group", "double")

@@ -17,11 +17,11 @@ from convlet.engines.cpu.kernels.tensor import Expression
 from convlet.engines.cpu.planner.builder import Builder, Flow, Mode
 from convlet.engines.cpu.planner.pooling import max_pooling
 from convlet.graph import Node
-from convlet.layers import BatchNormalization, CrossChannelNormalization, Layer
+from convlet.layers import BatchNormalization, CrossChannelNormalization
 
 
-def uses_batch_statistics(layer: Layer, mode: Mode) -> bool:
-    return isinstance(layer, BatchNormalization) and mode is not Mode.PREDICT and not layer.keep_statistics
+def uses_batch_statistics(node: Node, mode: Mode) -> bool:
+    return node.measures_statistics and mode is not Mode.PREDICT
 
 
 def batch_normalization(builder: Builder, node: Node, source: Expression, pool: Node | None = None) -> Flow:
@@ -29,7 +29,7 @@ def batch_normalization(builder: Builder, node: Node, source: Expression, pool: 
 
     It then needs no statistics and finds its input in cache, and most other passes shrink with it.
     """
-    measured = uses_batch_statistics(node.layer, builder.mode)
+    measured = uses_batch_statistics(node, builder.mode)
     source = builder.stored(source) if measured else source
     statistics = _statistics(builder, node, source if measured else None)
     scale, offset = builder.parameter(node, "scale"), builder.parameter(node, "offset")

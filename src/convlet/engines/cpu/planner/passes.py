@@ -83,8 +83,7 @@ class Passes:
 def _learning(graph: Graph) -> set[str]:
     names: set[str] = set()
     for node in graph.nodes:
-        learns = any(each.learn_rate_factor for each in node.parameters.values())
-        if learns or names.intersection(node.inputs):
+        if node.learns or names.intersection(node.inputs):
             names.add(node.name)
     return names
 
@@ -102,7 +101,7 @@ def _steps(graph: Graph, mode: Mode) -> Iterator[_Step]:
     for node in graph.nodes[1:]:
         if node.name in taken or isinstance(node.layer, _ENDINGS):
             continue
-        measured = normalization.uses_batch_statistics(node.layer, mode)
+        measured = normalization.uses_batch_statistics(node, mode)
         chain = _up_to_pool(graph, graph.readers[node.name] if measured else [node])
         if not chain:
             yield _Step(_rule(node), node, node.inputs, node.name)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convlet.engines.cpu.kernels.expressions import Product, formula, plus
-from convlet.engines.cpu.kernels.images import Pixels
 from convlet.engines.cpu.kernels.sums import Totals
 from convlet.engines.cpu.kernels.tensor import Expression, Tensor
 from convlet.engines.cpu.kernels.windows import Spread, WindowSum, border_read, border_spread
@@ -14,7 +13,6 @@ from convlet.engines.cpu.planner.direct import SECOND_CACHE, Direct
 from convlet.engines.cpu.planner.phases import phases_of
 from convlet.engines.cpu.planner.weights import Packed, is_channel_wise
 from convlet.graph import Node
-from convlet.layers import BatchNormalization
 from convlet.layers.geometry import Slide, Window
 from convlet.layers.weighted import Convolution
 from convlet.rounding import count_of
@@ -67,9 +65,9 @@ def _biased(builder: Builder, node: Node, value: Expression) -> Expression:
 
 
 def _bias_gradient(builder: Builder, node: Node, gradient: Tensor) -> None:
-    readers = [reader.layer for reader in builder.weights.graph.readers[node.name]]
+    readers = builder.weights.graph.readers[node.name]
     # Batch normalization cancels a bias. Its gradient stays exactly zero, or Adam would amplify the noise.
-    cancelled = all(isinstance(each, BatchNormalization) and not each.keep_statistics for each in readers)
+    cancelled = all(each.measures_statistics for each in readers)
     bias = builder.weights.learning.get(f"{node.name}.bias")
     if bias and not (readers and cancelled):
         builder.run(Totals(bias.gradient, builder.sums(gradient, None)), together=True)
@@ -85,8 +83,7 @@ def _channel_wise(builder: Builder, node: Node, source: Expression, window: Wind
         _bias_gradient(builder, node, gradient)
         spread = Spread(source.shape, gradient, window, weights.values)
         if weights.learns:
-            sums = builder.tap_sums(builder.stored(source) if isinstance(source, Pixels) else source, spread)
-            builder.run(Totals(weights.gradient, sums), together=True)
+            builder.run(Totals(weights.gradient, builder.tap_sums(source, spread)), together=True)
         return [spread]
 
     value = WindowSum(node.shape, builder.stored(source, border), window, weights.values)
